@@ -1,0 +1,1 @@
+"""Image retrieval and re-ranking as batched torch tensors."""

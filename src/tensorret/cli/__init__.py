@@ -1,0 +1,1 @@
+"""The command line: configuration in, tables and exit codes out."""

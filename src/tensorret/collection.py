@@ -1,0 +1,222 @@
+"""The one place that chains a method's stages over a set of images."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from tensorret.core.devices import in_batches, memory_budget
+from tensorret.core.features import BASE_FIELDS, Features, Segment, Tensors
+from tensorret.core.progress import track
+from tensorret.core.ragged import Ragged
+from tensorret.core.ranking import Ranking
+from tensorret.core.stages import Method, PairScorer, PairScores, Refiner, Retriever
+from tensorret.store.reader import SegmentReader
+
+QUERY_BATCH = {"cpu": 32, "cuda": 1024}
+ENCODE_BATCH = {"cpu": 64, "cuda": 1024}
+
+
+def encoded_fields(retriever: Retriever) -> tuple[str, ...]:
+    """The fields from which a retriever builds its shards."""
+    return retriever.writes or retriever.reads
+
+
+def with_shard(
+    segment: Segment, name: str, retriever: Retriever, model: Tensors, device: torch.device
+) -> Segment:
+    """Add a retriever's encoded fields, unless the segment has them, and its shard. Both land on the CPU."""
+    model = {key: value.to(device) for key, value in model.items()}
+    features = segment.features
+    if not all(field in features for field in retriever.writes):
+        raw, ids = features.only(retriever.reads), torch.arange(len(segment.keys))
+
+        def encode(part: slice) -> Features:
+            encoded = retriever.encode(model, raw.take(ids[part]).to(device), query=False)
+            return encoded.only(retriever.writes).to("cpu")
+
+        features = features | Features.cat(list(in_batches(encode, len(ids), ENCODE_BATCH[device.type])))
+    shard = retriever.invert(model, features.only(encoded_fields(retriever)).to(device))
+    shards = {**segment.shards, name: {key: value.cpu() for key, value in shard.items()}}
+    return replace(segment, features=features, shards=shards)
+
+
+class Collection(SegmentReader):
+    """A method over segments of features. What is not handed in is derived on first use, in memory.
+
+    Args:
+        models: What stages have learned, by stage name. A retriever's model must be the one that
+            encoded the segments; a reranker's state must be for exactly these images.
+        previous: Rerankers' states for an earlier set of images, which they may update.
+    """
+
+    def __init__(
+        self,
+        method: Method,
+        segments: Sequence[Segment],
+        *,
+        device: torch.device,
+        seed: int = 0,
+        models: Mapping[str, Tensors] | None = None,
+        previous: Mapping[str, Tensors] | None = None,
+    ) -> None:
+        super().__init__(segments, device=device, seed=seed)
+        self.method = method
+        self.models = {name: self.on_device(model) for name, model in (models or {}).items()}
+        self._previous = dict(previous or {})
+
+    @classmethod
+    def from_features(
+        cls,
+        method: Method,
+        names: Sequence[str],
+        features: Features,
+        *,
+        device: torch.device,
+        seed: int = 0,
+        models: Mapping[str, Tensors] | None = None,
+    ) -> Collection:
+        """A collection held in memory. Its ids follow `names` in sorted order."""
+        segment = Segment(names, torch.arange(len(names)), features)
+        return cls(method, [segment], device=device, seed=seed, models=models)
+
+    def model(self, name: str) -> Tensors:
+        """What the named stage has learned from the collection."""
+        if name not in self.models:
+            if name in self.method.retrievers:
+                self.models[name] = self.method.retrievers[name].fit(self)
+            else:
+                previous = self.on_device(self._previous[name]) if name in self._previous else None
+                self.models[name] = self.method.rerankers[name].learn(self._before(name), previous)
+        return self.models[name]
+
+    def derive(self) -> None:
+        """Fill in every model, shard and state now, so that `models` and `segments` can be stored."""
+        self._derive_shards()
+        for name in self.method.rerankers:
+            self.model(name)
+
+    def as_queries(self, ids: Tensor) -> Features:
+        """The collection's own images, in the form that `first_scores` and `search` take."""
+        self._derive_shards()
+        first = [field for stage in self.method.retrievers.values() for field in encoded_fields(stage)]
+        later = [field for stage in self.method.rerankers.values() for field in stage.reads]
+        return self.read(dict.fromkeys([*BASE_FIELDS, *first, *later]), ids)
+
+    def first_scores(self, queries: Features) -> Tensor:
+        """[Q, B] weighted sum of the retrievers' scores; zero where the method has none."""
+        self._derive_shards()
+        total = torch.zeros(len(queries), len(self), device=self.device)
+        for name, retriever in self.method.retrievers.items():
+            model = self.model(name)
+            encoded = queries.to(self.device)
+            if not retriever.writes or not all(field in queries for field in retriever.writes):
+                encoded = retriever.encode(model, encoded.only(retriever.reads), query=True)
+            parts = [retriever.score(model, self.shard(i, name), encoded) for i in range(len(self.segments))]
+            total.add_(torch.cat(parts, dim=1)[:, self.columns], alpha=retriever.weight)
+        return total
+
+    def search(self, queries: Features, top: int | None, depth: int | None = None) -> Ranking:
+        """Rank the collection for each query.
+
+        Args:
+            top: Results to keep for each query; None for every image.
+            depth: Caps how many results each pair scorer examines.
+        """
+        if not len(self) or not len(queries):
+            nothing = torch.zeros(len(queries), 0, device=self.device)
+            return Ranking.from_dense(nothing.long(), nothing)
+        self.derive()
+        ids = torch.arange(len(queries))
+        size = min(QUERY_BATCH[self.device.type], memory_budget(self.device) // (32 * len(self)))
+        with track("Searching", len(queries), "queries") as advance:
+
+            def search_part(part: slice) -> Ranking:
+                ranking = self._search(queries.take(ids[part]).to(self.device), top, depth)
+                advance(len(ranking))
+                return ranking
+
+            return Ranking.cat(list(in_batches(search_part, len(queries), size)))
+
+    def rerank(self, queries: Features, shortlist: Ranking) -> Ranking:
+        """Score every pair of a given shortlist, by the method's pair scorers or else its first stage."""
+        queries, ranking = queries.to(self.device), _with_first_ranks(shortlist.to(self.device))
+        if not len(ranking.ids):
+            return ranking
+        scorers = self._pair_scorers()
+        for name, scorer in scorers.items():
+            ranking = self._rescore(name, scorer, queries, ranking, None)
+        if not scorers:
+            scores = self.first_scores(queries)[ranking.lists.owners(), ranking.ids]
+            ranking = ranking.rescored(torch.arange(len(scores), device=self.device), scores, {})
+        return ranking
+
+    def correspondences(self, queries: Features, pairs: Tensor) -> Ragged | None:
+        """Matched points of a few [P, 2] pairs for drawing, or None if the method matches no points."""
+        for name, scorer in reversed(self._pair_scorers().items()):
+            ids, local = pairs[:, 1].to(self.device).unique(return_inverse=True)
+            images = scorer.load(ids, self._before(name), self.model(name))
+            local = torch.stack([pairs[:, 0].to(self.device), local], dim=1)
+            if (points := scorer.correspondences(queries.to(self.device), images, local)) is not None:
+                return points
+        return None
+
+    def _search(self, queries: Features, top: int | None, cap: int | None) -> Ranking:
+        rerankers = self.method.rerankers
+        depths = {name: _least([stage.depth, cap, len(self)]) for name, stage in rerankers.items()}
+        wanted = None if top is None else max([top, *depths.values()])
+        ranking = Ranking.from_scores(self.first_scores(queries), wanted)
+        if rerankers:
+            ranking = _with_first_ranks(ranking)
+        for name, stage in rerankers.items():
+            if isinstance(stage, PairScorer):
+                ranking = self._rescore(name, stage, queries, ranking, depths[name])
+            elif isinstance(stage, Refiner):
+                refined = stage.refine(ranking, queries, self._before(name), self.model(name), wanted)
+                ranking = refined.with_evidence_of(ranking)
+        return ranking.top(top)
+
+    def _rescore(
+        self, name: str, scorer: PairScorer, queries: Features, ranking: Ranking, depth: int | None
+    ) -> Ranking:
+        view, state = self._before(name), self.model(name)
+        queries = scorer.prepare(queries, view, state)
+        rows = (ranking.lists.positions() < (depth or len(ranking.ids))).nonzero()[:, 0]
+        rows = rows[ranking.ids[rows].argsort(stable=True)]  # so that each image is read about once
+        pairs = ranking.pairs()[rows]
+
+        def score_part(part: slice) -> PairScores:
+            ids, local = pairs[part, 1].unique_consecutive(return_inverse=True)
+            local = torch.stack([pairs[part, 0], local], dim=1)
+            return scorer.score(queries, scorer.load(ids, view, state), local, state)
+
+        parts = list(in_batches(score_part, len(pairs), memory_budget(self.device) // scorer.pair_bytes))
+        evidence = {key: torch.cat([part.evidence[key] for part in parts]) for key in parts[0].evidence}
+        return ranking.rescored(rows, torch.cat([part.scores for part in parts]), evidence)
+
+    def _derive_shards(self) -> None:
+        for name, retriever in self.method.retrievers.items():
+            for i, segment in enumerate(self.segments):
+                if name not in segment.shards:
+                    self.segments[i] = with_shard(segment, name, retriever, self.model(name), self.device)
+
+    def _pair_scorers(self) -> dict[str, PairScorer]:
+        return {name: stage for name, stage in self.method.stages.items() if isinstance(stage, PairScorer)}
+
+    def _before(self, stage: str) -> Collection:
+        """The same images and models, searched by the stages that come before the named one."""
+        view = copy.copy(self)
+        view.method = self.method.before(stage)
+        return view
+
+
+def _with_first_ranks(ranking: Ranking) -> Ranking:
+    return replace(ranking, evidence={"first_rank": ranking.lists.positions() + 1})
+
+
+def _least(limits: Iterable[int | None]) -> int:
+    return min(limit for limit in limits if limit is not None)

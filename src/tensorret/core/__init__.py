@@ -1,0 +1,1 @@
+"""The types that stages exchange, and the interfaces that they implement."""

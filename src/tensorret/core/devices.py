@@ -1,0 +1,54 @@
+"""Choosing a device, and fitting batches into its memory."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import torch
+
+from tensorret.core.errors import TensorretError
+
+T = TypeVar("T")
+
+CPU_BUDGET = 128 << 20  # larger batches only fall out of the caches
+
+
+def resolve_device(name: str | torch.device = "auto") -> torch.device:
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that exists."""
+    name = str(name)
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise TensorretError(f"Unknown device '{name}'. Use auto, cpu, cuda or cuda:N.")
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise TensorretError(f"device={name} was asked for, but torch sees no CUDA GPU. Use device=cpu.")
+    index = int(name.partition(":")[2] or torch.cuda.current_device())
+    if index >= (count := torch.cuda.device_count()):
+        raise TensorretError(
+            f"There is no {name}: torch sees {count} GPU(s). Use cuda:0 to cuda:{count - 1}."
+        )
+    return torch.device("cuda", index)
+
+
+def memory_budget(device: torch.device) -> int:
+    """Bytes that one batch may use: a quarter of what is free on a GPU."""
+    if device.type != "cuda":
+        return CPU_BUDGET
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return (torch.cuda.mem_get_info(device)[0] + cached) // 4
+
+
+def in_batches(work: Callable[[slice], T], count: int, size: int) -> Iterator[T]:
+    """Yield `work` over consecutive slices of `range(count)`. Out of memory, the size halves."""
+    start, size = 0, max(size, 1)
+    while start < count:
+        end = min(start + size, count)
+        try:
+            result = work(slice(start, end))
+        except torch.OutOfMemoryError:
+            if end - start == 1:
+                raise
+            size = (end - start) // 2
+            continue
+        yield result
+        start = end

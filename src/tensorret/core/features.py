@@ -1,0 +1,83 @@
+"""What is known about each image: its pixels before extraction, and its features after."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from tensorret.core.ragged import Ragged
+
+Box = tuple[float, float, float, float]
+"""x1, y1, x2, y2 in pixels of the original as displayed. (0, 0) is the corner of the first pixel."""
+
+Tensors = dict[str, Tensor]
+"""Something learned or derived, in the form in which it is stored."""
+
+BASE_FIELDS = ("region", "digest")
+"""Fields that every image has, one row each: its `Box` as [4] float32 and its content hash as [16] uint8."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A decoded image, or a part of one, at working size.
+
+    Attributes:
+        pixels: [C, H, W] uint8 with C of 1 or 3, as displayed.
+        region: The part of the original that the pixels cover.
+    """
+
+    pixels: Tensor
+    region: Box
+
+
+@dataclass(frozen=True)
+class Features:
+    """Named ragged fields of B images, such as `sift`, `frames` or `gist`. An image may own no rows."""
+
+    fields: Mapping[str, Ragged]
+
+    @classmethod
+    def cat(cls, parts: Sequence[Features]) -> Features:
+        return cls({name: Ragged.cat([part[name] for part in parts]) for name in parts[0].fields})
+
+    def __len__(self) -> int:
+        return len(next(iter(self.fields.values())))
+
+    def __getitem__(self, name: str) -> Ragged:
+        return self.fields[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.fields
+
+    def __or__(self, other: Features) -> Features:
+        return Features({**self.fields, **other.fields})
+
+    def only(self, names: Iterable[str]) -> Features:
+        return Features({name: self.fields[name] for name in names})
+
+    def take(self, images: Tensor) -> Features:
+        """The given images, in the given order."""
+        return Features({name: rows.take(images) for name, rows in self.fields.items()})
+
+    def to(self, device: torch.device | str) -> Features:
+        return Features({name: rows.to(device) for name, rows in self.fields.items()})
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A group of B images that are stored and searched together. Its tensors may be memory-mapped.
+
+    Attributes:
+        names: One for each image, unique among the live images of a collection.
+        keys: [B] int64 on the CPU. A key stays with its image and is never reused; -1 marks a removed one.
+        features: Extracted fields, and those that retrievers have encoded.
+        shards: Each retriever's search structure over these B images, by stage name.
+    """
+
+    names: Sequence[str]
+    keys: Tensor
+    features: Features
+    shards: Mapping[str, Tensors] = field(default_factory=dict)

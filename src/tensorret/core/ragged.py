@@ -1,0 +1,107 @@
+"""Rows of unequal groups, laid end to end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+def offsets_of(counts: Tensor) -> Tensor:
+    """Turn [B] group sizes into [B + 1] boundaries."""
+    return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+
+
+def rows_of(starts: Tensor, counts: Tensor) -> Tensor:
+    """Concatenate `arange(start, start + count)` over [B] starts and counts."""
+    offsets = offsets_of(counts)
+    total = int(offsets[-1])
+    shifts = (starts - offsets[:-1]).repeat_interleave(counts, output_size=total)
+    return shifts.add_(torch.arange(total, device=starts.device))
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """B groups of rows. Group i is `values[offsets[i]:offsets[i + 1]]` and may be empty.
+
+    Attributes:
+        values: [T, ...].
+        offsets: [B + 1] int64 from 0 to T, on the device of `values`.
+    """
+
+    values: Tensor
+    offsets: Tensor
+
+    @classmethod
+    def from_counts(cls, values: Tensor, counts: Tensor) -> Ragged:
+        return cls(values, offsets_of(counts))
+
+    @classmethod
+    def from_owners(cls, values: Tensor, owners: Tensor, groups: int) -> Ragged:
+        """Group rows that are already in the order of their [T] group numbers."""
+        return cls(
+            values, torch.searchsorted(owners.contiguous(), torch.arange(groups + 1, device=owners.device))
+        )
+
+    @classmethod
+    def from_list(cls, groups: Sequence[Tensor]) -> Ragged:
+        values = torch.cat(list(groups))
+        return cls.from_counts(values, torch.tensor([len(group) for group in groups], device=values.device))
+
+    @classmethod
+    def one_each(cls, values: Tensor) -> Ragged:
+        """One row a group, as for a global descriptor."""
+        return cls(values, torch.arange(len(values) + 1, device=values.device))
+
+    @classmethod
+    def cat(cls, parts: Sequence[Ragged]) -> Ragged:
+        if len(parts) == 1:
+            return parts[0]
+        return cls.from_counts(torch.cat([p.values for p in parts]), torch.cat([p.counts for p in parts]))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, group: int) -> Tensor:
+        start, end = int(self.offsets[:-1][group]), int(self.offsets[1:][group])
+        return self.values[start:end]
+
+    @property
+    def counts(self) -> Tensor:
+        """[B] rows in each group."""
+        return self.offsets.diff()
+
+    def owners(self) -> Tensor:
+        """[T] group of each row."""
+        return torch.repeat_interleave(self.counts, output_size=len(self.values))
+
+    def positions(self) -> Tensor:
+        """[T] place of each row in its group, from 0."""
+        return torch.arange(len(self.values), device=self.offsets.device) - self.offsets[self.owners()]
+
+    def like(self, values: Tensor) -> Ragged:
+        """Other values in the same groups."""
+        return Ragged(values, self.offsets)
+
+    def take(self, groups: Tensor) -> Ragged:
+        """The given groups, in the given order."""
+        groups = groups.to(self.offsets.device)
+        counts = self.counts[groups]
+        return Ragged.from_counts(self.values.index_select(0, rows_of(self.offsets[groups], counts)), counts)
+
+    def keep(self, mask: Tensor) -> Ragged:
+        """The rows where a [T] mask is true."""
+        return Ragged(self.values[mask], offsets_of(mask)[self.offsets])
+
+    def padded(self, fill: float = 0) -> tuple[Tensor, Tensor]:
+        """Return [B, longest, ...] values and the [B, longest] mask of real rows."""
+        longest = int(self.counts.max()) if len(self) else 0
+        mask = torch.arange(longest, device=self.offsets.device) < self.counts[:, None]
+        values = self.values.new_full((*mask.shape, *self.values.shape[1:]), fill)
+        values[self.owners(), self.positions()] = self.values
+        return values, mask
+
+    def to(self, device: torch.device | str) -> Ragged:
+        return Ragged(self.values.to(device), self.offsets.to(device))

@@ -1,0 +1,121 @@
+"""Results for Q queries, best first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from tensorret.core.features import Tensors
+from tensorret.core.ragged import Ragged, offsets_of
+
+
+def blank(like: Tensor, rows: int) -> Tensor:
+    """Evidence for results that no stage looked at: NaN, zero or false."""
+    return like.new_full((rows, *like.shape[1:]), torch.nan if like.is_floating_point() else 0)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """R results of Q queries, laid end to end.
+
+    Position is the result: after a re-rank, the head and the tail are scored on different scales.
+
+    Attributes:
+        ids: [R] int64 images of the collection.
+        scores: [R] float32, higher for better.
+        offsets: [Q + 1] int64.
+        evidence: [R, ...] tensors, `blank` where a result was not examined.
+            `first_rank` is the rank before re-ranking, from 1. Verified methods add `is_match`,
+            `inliers`, `rotation` (degrees clockwise from query to image, after any mirroring),
+            `mirrored`, `transform` ([3, 3], query pixels to image pixels), and the matched part of
+            each picture as a [4] box: `query_region` and `image_region`.
+    """
+
+    ids: Tensor
+    scores: Tensor
+    offsets: Tensor
+    evidence: Tensors = field(default_factory=dict)
+
+    @classmethod
+    def from_dense(cls, ids: Tensor, scores: Tensor) -> Ranking:
+        """From [Q, K] ids and scores that are already in order."""
+        offsets = torch.arange(len(ids) + 1, device=ids.device) * ids.shape[1]
+        return cls(ids.flatten(), scores.flatten().float(), offsets)
+
+    @classmethod
+    def from_scores(cls, scores: Tensor, top: int | None = None) -> Ranking:
+        """The best `top` of [Q, B] scores. Ties go to the lower id."""
+        count = scores.shape[1]
+        bits = (scores.float() + 0.0).view(torch.int32).long()  # adding zero turns -0 into +0
+        ordered = torch.where(bits < 0, bits ^ 0x7FFFFFFF, bits)  # integers in the order of the floats
+        keys = (ordered << 32) - torch.arange(count, device=scores.device)
+        ids = keys.topk(count if top is None else min(top, count)).indices
+        return cls.from_dense(ids, scores.gather(1, ids))
+
+    @classmethod
+    def cat(cls, parts: Sequence[Ranking]) -> Ranking:
+        """Join the rankings of consecutive batches of queries."""
+        return cls(
+            torch.cat([part.ids for part in parts]),
+            torch.cat([part.scores for part in parts]),
+            offsets_of(torch.cat([part.offsets.diff() for part in parts])),
+            {name: torch.cat([part.evidence[name] for part in parts]) for name in parts[0].evidence},
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lists(self) -> Ragged:
+        """The ids by query. Its `owners()` are each result's query, and its `positions()` the rank from 0."""
+        return Ragged(self.ids, self.offsets)
+
+    def pairs(self) -> Tensor:
+        """[R, 2] query and image of each result."""
+        return torch.stack([self.lists.owners(), self.ids], dim=1)
+
+    def keep(self, mask: Tensor) -> Ranking:
+        """The results where an [R] mask is true."""
+        return self._rows(mask.nonzero()[:, 0], offsets_of(mask)[self.offsets])
+
+    def top(self, count: int | None) -> Ranking:
+        return self if count is None else self.keep(self.lists.positions() < count)
+
+    def rescored(self, rows: Tensor, scores: Tensor, evidence: Tensors) -> Ranking:
+        """Give new scores to some results and sort them ahead of the rest. Ties keep their order."""
+        merged = dict(self.evidence)
+        for name, values in evidence.items():
+            merged[name] = merged.get(name, blank(values, len(self.ids))).index_copy(0, rows, values)
+        scores = scores.float()
+        keys = torch.full_like(self.scores, -torch.inf).index_copy(0, rows, scores)
+        order = keys.argsort(descending=True, stable=True)
+        order = order[self.lists.owners()[order].argsort(stable=True)]
+        updated = Ranking(self.ids, self.scores.index_copy(0, rows, scores), self.offsets, merged)
+        return updated._rows(order, self.offsets)
+
+    def with_evidence_of(self, earlier: Ranking) -> Ranking:
+        """Carry over what an earlier ranking of the same queries found about the same pairs."""
+        wanted, known = (ranking.lists.owners() << 32 | ranking.ids for ranking in (self, earlier))
+        rows = lookup(known, wanted)
+        carried = {name: torch.cat([v, blank(v, 1)])[rows] for name, v in earlier.evidence.items()}
+        return Ranking(self.ids, self.scores, self.offsets, carried | self.evidence)
+
+    def to(self, device: torch.device | str) -> Ranking:
+        evidence = {name: values.to(device) for name, values in self.evidence.items()}
+        return Ranking(self.ids.to(device), self.scores.to(device), self.offsets.to(device), evidence)
+
+    def _rows(self, rows: Tensor, offsets: Tensor) -> Ranking:
+        evidence = {name: values[rows] for name, values in self.evidence.items()}
+        return Ranking(self.ids[rows], self.scores[rows], offsets, evidence)
+
+
+def lookup(known: Tensor, wanted: Tensor) -> Tensor:
+    """Where each of `wanted` stands in the distinct integers `known`, or -1."""
+    if not len(known):
+        return torch.full_like(wanted, -1)
+    ordered, order = known.sort()
+    places = torch.searchsorted(ordered, wanted.contiguous()).clamp(max=len(known) - 1)
+    return torch.where(ordered[places] == wanted, order[places], -1)

@@ -1,0 +1,205 @@
+"""The four kinds of stage that a method is made of.
+
+A stage is a frozen dataclass of settings and holds no state. Whatever it learns is returned as
+`Tensors` and handed back on each call, so that an index can store it and swap it atomically.
+A stage computes on the device of its inputs.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from tensorret.core.features import Features, Picture, Tensors
+from tensorret.core.ragged import Ragged
+from tensorret.core.ranking import Ranking
+
+
+class Source(Protocol):
+    """The features of B images, numbered from 0 in the order of their names."""
+
+    device: torch.device
+    seed: int
+    keys: Tensor
+    """[B] lasting identities, for what a stage keeps by image: ids shift as images come and go."""
+
+    def __len__(self) -> int: ...
+
+    def read(self, fields: Iterable[str], ids: Tensor | None = None) -> Features:
+        """Load fields of the given images, or of all, onto the device."""
+
+    def counts(self, field: str) -> Tensor:
+        """[B] rows that each image owns in a field, without loading them."""
+
+
+class Searchable(Source, Protocol):
+    """A collection as a later stage sees it: searchable by the stages that come before that one."""
+
+    def as_queries(self, ids: Tensor) -> Features:
+        """The collection's own images, in the form that `first_scores` and `search` take."""
+
+    def first_scores(self, queries: Features) -> Tensor:
+        """[Q, B] scores from the first stage."""
+
+    def search(self, queries: Features, top: int | None, depth: int | None = None) -> Ranking:
+        """Run the earlier stages. `depth` caps how many results each pair scorer examines."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage(ABC):
+    """One step of a method."""
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The fields that this stage needs. Only those are loaded."""
+        return ()
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        """The fields that this stage adds to each image."""
+        return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extractor(Stage):
+    """Computes fields from one image's pixels alone.
+
+    Attributes:
+        max_side: Larger pictures are reduced to this long side before they arrive.
+    """
+
+    max_side: int = 1024
+
+    @property
+    def colour(self) -> bool:
+        """Whether pictures arrive with three channels or with one."""
+        return False
+
+    @abstractmethod
+    def extract(self, pictures: Sequence[Picture], device: torch.device) -> Features:
+        """Return the fields in `writes`, on the device. Pictures may be as small as 1×1."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retriever(Stage):
+    """Scores a whole collection. The first stage of a method is the weighted sum of its retrievers."""
+
+    weight: float = 1.0
+
+    @property
+    def freeze_rows(self) -> int:
+        """How many rows of `reads[0]` make the model final; 0 where nothing is learned.
+
+        Below this an index refits as it grows. From there on it keeps `writes` and may drop `reads`.
+        """
+        return 0
+
+    def fit(self, source: Source) -> Tensors:
+        """Learn a model, such as a vocabulary."""
+        return {}
+
+    def encode(self, model: Tensors, features: Features, *, query: bool) -> Features:
+        """Turn `reads` into `writes`. Where `writes` is empty, `reads` serves as the encoding."""
+        return features
+
+    @abstractmethod
+    def invert(self, model: Tensors, encoded: Features) -> Tensors:
+        """Build the search structure, or shard, of one segment."""
+
+    @abstractmethod
+    def score(self, model: Tensors, shard: Tensors, encoded: Features) -> Tensor:
+        """Return [Q, B] float32 for the B images of a shard. No score depends on the other images."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reranker(Stage):
+    """A later stage.
+
+    Attributes:
+        depth: How many results of each query it takes from the stage before; None for all.
+    """
+
+    depth: int | None = None
+
+    def learn(self, collection: Searchable, previous: Tensors | None) -> Tensors:
+        """Derive this stage's state from the collection. Called again whenever its images change.
+
+        Args:
+            previous: The state for an earlier set of images, to update rather than start afresh.
+        """
+        return {}
+
+
+@dataclass(frozen=True)
+class PairScores:
+    """[P] scores, with any [P, ...] evidence as `Ranking` describes it."""
+
+    scores: Tensor
+    evidence: Tensors = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairScorer(Reranker):
+    """Scores a flat list of pairs. Sorting, chunking and disk reads happen outside."""
+
+    @property
+    def pair_bytes(self) -> int:
+        """About how much working memory one pair needs."""
+        return 1 << 19
+
+    def prepare(self, queries: Features, collection: Searchable, state: Tensors) -> Features:
+        """Add what `score` needs to know about each query, once for all its pairs."""
+        return queries
+
+    def load(self, ids: Tensor, collection: Searchable, state: Tensors) -> Features:
+        """Fetch what `score` needs to know about the given images."""
+        return collection.read(self.reads, ids)
+
+    @abstractmethod
+    def score(self, queries: Features, images: Features, pairs: Tensor, state: Tensors) -> PairScores:
+        """Score [P, 2] pairs of a query and an image. No score depends on the other pairs."""
+
+    def correspondences(self, queries: Features, images: Features, pairs: Tensor) -> Ragged | None:
+        """Matched points of each pair, as rows of query x, y and image x, y, where the stage has any."""
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refiner(Reranker):
+    """Turns a ranking into a ranking, which may hold other images."""
+
+    @abstractmethod
+    def refine(
+        self, ranking: Ranking, queries: Features, collection: Searchable, state: Tensors, top: int | None
+    ) -> Ranking:
+        """Return at least the best `top` of each query, or every image for None."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """Named stages, in order: extractors, then retrievers, then rerankers."""
+
+    name: str
+    stages: Mapping[str, Stage]
+
+    @property
+    def extractors(self) -> dict[str, Extractor]:
+        return {name: stage for name, stage in self.stages.items() if isinstance(stage, Extractor)}
+
+    @property
+    def retrievers(self) -> dict[str, Retriever]:
+        return {name: stage for name, stage in self.stages.items() if isinstance(stage, Retriever)}
+
+    @property
+    def rerankers(self) -> dict[str, Reranker]:
+        return {name: stage for name, stage in self.stages.items() if isinstance(stage, Reranker)}
+
+    def before(self, stage: str) -> Method:
+        """The stages that come before the named one."""
+        names = list(self.stages)
+        return Method(self.name, {name: self.stages[name] for name in names[: names.index(stage)]})

@@ -1,0 +1,42 @@
+"""One pool for work that releases the GIL, as wide as torch's own."""
+
+import contextvars
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_state = threading.local()
+
+
+def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Map in threads, in order. A call from inside a worker runs in that worker."""
+    items = list(items)
+    if len(items) < 2 or width() == 1:
+        return [work(item) for item in items]
+    context = contextvars.copy_context()
+    return list(_pool(width(), os.getpid()).map(lambda item: context.copy().run(work, item), items))
+
+
+def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int = 1) -> None:
+    """Call `work(start, end)` over `range(count)`, in pieces of at least `grain`."""
+    pieces = max(1, min(count // grain, 4 * width())) if width() > 1 else 1
+    parallel_map(lambda i: work(count * i // pieces, count * (i + 1) // pieces), range(pieces))
+
+
+def width() -> int:
+    """How many threads the caller may use."""
+    return 1 if getattr(_state, "worker", False) else torch.get_num_threads()
+
+
+@functools.cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """The process id is in the key because a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(threads, "tensorret", initializer=lambda: setattr(_state, "worker", True))

@@ -1,0 +1,1 @@
+"""Images, folders, tables and benchmark ground truth."""

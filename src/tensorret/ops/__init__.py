@@ -1,0 +1,1 @@
+"""Numeric operations: a torch form that is the specification, and fused kernels that equal it."""

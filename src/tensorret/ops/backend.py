@@ -1,0 +1,69 @@
+"""Choosing between an operation's torch form and its fused kernels."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+from tensorret.core.errors import unknown
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+BACKENDS = ("auto", "torch")
+
+_backend: ContextVar[str] = ContextVar("backend", default="auto")
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Within the block, `torch` runs no fused kernel and `auto` runs them where they exist."""
+    if name not in BACKENDS:
+        raise unknown("backend", name, BACKENDS)
+    token = _backend.set(name)
+    try:
+        yield
+    finally:
+        _backend.reset(token)
+
+
+def kernel_module(device: torch.device) -> str | None:
+    """Which of `cpu.py` and `cuda.py` serves a device now, or None for the torch form."""
+    if _backend.get() == "torch":
+        return None
+    if device.type == "cuda":
+        return "cuda" if _runs_triton(device) else None
+    return "cpu" if device.type == "cpu" else None
+
+
+def fused(torch_form: Callable[P, R]) -> Callable[P, R]:
+    """Send calls to the function of the same name in the package's `cpu.py` or `cuda.py`, if there is one.
+
+    The first argument's device decides. The torch form stays reachable as `__wrapped__`.
+    """
+
+    @functools.wraps(torch_form)
+    def dispatch(*args: Any, **kwargs: Any) -> R:
+        module = kernel_module(args[0].device)
+        kernel = _find(f"{torch_form.__module__}.{module}", torch_form.__name__) if module else None
+        return (kernel or torch_form)(*args, **kwargs)
+
+    return dispatch
+
+
+@functools.cache
+def _find(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name, None) if importlib.util.find_spec(module) else None
+
+
+@functools.cache
+def _runs_triton(device: torch.device) -> bool:
+    # The int8 kernels do not compile below sm_80.
+    supported = sys.platform == "linux" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return supported and torch.version.hip is None and importlib.util.find_spec("triton") is not None

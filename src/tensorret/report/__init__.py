@@ -1,0 +1,1 @@
+"""Tables, plots, drawn matches and the HTML page."""

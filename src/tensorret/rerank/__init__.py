@@ -1,0 +1,1 @@
+"""Later stages: pair scorers and ranking refiners."""

@@ -1,0 +1,1 @@
+"""First stages, which score a whole collection."""
