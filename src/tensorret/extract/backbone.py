@@ -1,0 +1,107 @@
+"""One vector an image from a pretrained network, DINOv2 by default."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from tensorret.core.devices import in_batches
+from tensorret.core.errors import TensorretError
+from tensorret.core.features import Features, Picture
+from tensorret.core.ragged import Ragged
+from tensorret.core.stages import Extractor
+
+BATCH_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 24}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backbone(Extractor):
+    """Writes `backbone`: the network's pooled output as one [D] float32 unit vector an image.
+
+    Attributes:
+        max_side: Every picture is brought to this long side, so small ones are enlarged.
+        model: A timm model's name, whose weights come from the Hugging Face hub, or a folder that
+            holds its `config.json` and `model.safetensors`.
+        bfloat16: Compute in bfloat16 where the device has instructions for it.
+    """
+
+    max_side: int = 336
+    model: str = "vit_small_patch14_dinov2.lvd142m"
+    bfloat16: bool = True
+
+    @property
+    def colour(self) -> bool:
+        return True
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return ("backbone",)
+
+    @torch.no_grad()
+    def extract(self, pictures: Sequence[Picture], device: torch.device) -> Features:
+        network = _load(self.model, device)
+        # A transformer takes whole patches, and a convolutional network halves five times.
+        step = getattr(getattr(network, "patch_embed", None), "patch_size", (32,))[0]
+        by_shape = defaultdict(list)
+        for i, picture in enumerate(pictures):
+            sides = picture.pixels.shape[1:]
+            shape = tuple(max(1, round(side * self.max_side / max(sides) / step)) * step for side in sides)
+            by_shape[shape].append(i)
+        parts = [self._embed(network, [pictures[i] for i in ids], s, device) for s, ids in by_shape.items()]
+        order = torch.tensor([i for ids in by_shape.values() for i in ids], device=device)
+        return Features({"backbone": Ragged.one_each(F.normalize(torch.cat(parts))[order.argsort()])})
+
+    def _embed(
+        self, network: Any, pictures: Sequence[Picture], shape: tuple[int, ...], device: torch.device
+    ) -> Tensor:
+        """[B, D] outputs for pictures that are all resized to one shape."""
+        mean, deviation = (
+            255 * torch.tensor(network.pretrained_cfg[key], device=device)[:, None, None]
+            for key in ("mean", "std")
+        )
+
+        def embed(part: slice) -> Tensor:
+            resized = [
+                F.interpolate(picture.pixels[None].to(device).float(), shape, mode="bicubic", antialias=True)
+                for picture in pictures[part]
+            ]
+            batch = (torch.cat(resized) - mean) / deviation
+            with torch.autocast(device.type, torch.bfloat16, enabled=self.bfloat16 and _has_bfloat16(device)):
+                return network.forward_head(network.forward_features(batch), pre_logits=True).float()
+
+        size = BATCH_PIXELS[device.type] // (shape[0] * shape[1])
+        return torch.cat(list(in_batches(embed, len(pictures), size)))
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Emulated bfloat16 is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+@functools.lru_cache(maxsize=2)
+def _load(model: str, device: torch.device) -> Any:
+    import timm
+
+    folder = Path(model).expanduser()
+    source = f"local-dir:{folder}" if folder.is_dir() else model
+    try:
+        try:
+            network = timm.create_model(source, pretrained=True, dynamic_img_size=True)
+        except TypeError:  # only transformers have that setting; the rest take any size as they are
+            network = timm.create_model(source, pretrained=True)
+    except Exception as error:  # the hub, its HTTP client, safetensors and timm share no base class
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+        raise TensorretError(
+            f"Cannot load the backbone '{model}': {cause}\n"
+            "Name a timm model and connect to huggingface.co, or copy the model's config.json and "
+            "model.safetensors into a folder and pass method.backbone.model=FOLDER."
+        ) from error
+    return network.eval().to(device)
