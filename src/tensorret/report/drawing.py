@@ -1,0 +1,107 @@
+"""Pictures with their matched regions and points drawn on."""
+
+import io
+from collections.abc import Sequence
+
+from PIL import Image, ImageDraw, ImageFont
+
+from tensorret.core.features import Box, Picture
+from tensorret.report.tables import Figure
+
+Correspondence = Sequence[float]
+"""Query x and y, then image x and y, in pixels of the originals."""
+
+REGION_COLOUR = "#fbbf24"
+LINE_COLOUR = "#22e06b"
+VERDICT_COLOURS = {True: "#16a34a", False: "#dc2626", None: "#9ca3af"}
+MAX_LINES = 40  # more would hide the pictures
+GAP = 12
+SMOOTHING = 2  # Pillow's lines are jagged, so they are drawn this much larger and reduced
+
+
+def draw_picture(picture: Picture, width: int, height: int, region: Box | None = None) -> Image.Image:
+    """Scale a picture to fit a width and a height, and outline a region given in pixels of the original."""
+    pixels = picture.pixels.cpu().permute(1, 2, 0).squeeze(2).numpy()
+    rows, columns = pixels.shape[:2]
+    scale = min(width / columns, height / rows)
+    size = max(round(columns * scale), 1), max(round(rows * scale), 1)
+    image = Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR).convert("RGB")
+    if region is not None:
+        (left, right), (top, bottom) = sorted(region[::2]), sorted(region[1::2])
+        x1, y1 = _place(picture, image, left, top)
+        x2, y2 = _place(picture, image, right, bottom)
+        ImageDraw.Draw(image).rectangle((x1, y1, x2, y2), outline=REGION_COLOUR, width=2 + height // 400)
+    return image
+
+
+def draw_matches(
+    query: Picture,
+    image: Picture,
+    points: Sequence[Correspondence],
+    *,
+    query_region: Box | None = None,
+    image_region: Box | None = None,
+    height: int = 400,
+) -> Image.Image:
+    """Set two pictures side by side, and join an even sample of their matched points."""
+    left = draw_picture(query, height * 3 // 2, height, query_region)
+    right = draw_picture(image, height * 3 // 2, height, image_region)
+    shift = left.width + GAP
+    canvas = Image.new("RGB", (shift + right.width, max(left.height, right.height)), "white")
+    canvas.paste(left, (0, 0))
+    canvas.paste(right, (shift, 0))
+    mask = Image.new("L", (canvas.width * SMOOTHING, canvas.height * SMOOTHING))
+    pen = ImageDraw.Draw(mask)
+    for query_x, query_y, image_x, image_y in points[:: len(points) // (MAX_LINES + 1) + 1]:
+        x, y = _place(image, right, image_x, image_y)
+        ends = [_place(query, left, query_x, query_y), (x + shift, y)]
+        ends = [(x * SMOOTHING, y * SMOOTHING) for x, y in ends]
+        pen.line(ends, fill=200, width=SMOOTHING)
+        for end in ends:
+            pen.circle(end, 2.5 * SMOOTHING, fill=255)
+    canvas.paste(LINE_COLOUR, mask=mask.reduce(SMOOTHING))
+    return canvas
+
+
+def draw_strip(
+    pictures: Sequence[Picture],
+    labels: Sequence[str],
+    verdicts: Sequence[bool | None] | None = None,
+    height: int = 150,
+) -> Image.Image:
+    """Set pictures in a row. Beneath each is its label, and a bar that is green or red for its verdict."""
+    tiles = [draw_picture(picture, height * 3 // 2, height) for picture in pictures]
+    canvas = Image.new("RGB", (sum(tile.width + GAP for tile in tiles) - GAP, height + 28), "white")
+    pen, font, x = ImageDraw.Draw(canvas), ImageFont.load_default(14), 0
+    for tile, label, verdict in zip(tiles, labels, verdicts or [None] * len(tiles), strict=True):
+        canvas.paste(tile, (x, height - tile.height))
+        pen.rectangle((x, height + 1, x + tile.width - 1, height + 4), fill=VERDICT_COLOURS[verdict])
+        while pen.textlength(label, font) > tile.width:
+            label = label[:-1]
+        pen.text((x, height + 9), label, fill="#111827", font=font)
+        x += tile.width + GAP
+    return canvas
+
+
+def stack(images: Sequence[Image.Image]) -> Image.Image:
+    """Set drawings one above another, scaled to the width of the widest."""
+    width = max(image.width for image in images)
+    images = [image.resize((width, max(round(image.height * width / image.width), 1))) for image in images]
+    canvas, y = Image.new("RGB", (width, sum(image.height + GAP for image in images) - GAP), "white"), 0
+    for image in images:
+        canvas.paste(image, (0, y))
+        y += image.height + GAP
+    return canvas
+
+
+def as_figure(title: str, image: Image.Image, caption: str = "") -> Figure:
+    """Encode a drawing for the page."""
+    image.save(jpeg := io.BytesIO(), "JPEG", quality=82)
+    return Figure(title, jpeg.getvalue(), "jpeg", caption)
+
+
+def _place(picture: Picture, drawn: Image.Image, x: float, y: float) -> tuple[float, float]:
+    """Where a point of the original lies on a drawing of the picture, kept inside its edges."""
+    x1, y1, x2, y2 = picture.region
+    across, down = (x - x1) / (x2 - x1) * drawn.width, (y - y1) / (y2 - y1) * drawn.height
+    return min(max(across, 0), drawn.width - 1), min(max(down, 0), drawn.height - 1)

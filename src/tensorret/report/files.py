@@ -1,0 +1,144 @@
+"""The result files that other programs read."""
+
+from __future__ import annotations
+
+import csv
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TextIO
+from urllib.parse import quote
+
+from torch import Tensor
+
+from tensorret.core.ranking import Ranking
+
+RANKING_COLUMNS = ("query", "rank", "image", "score")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+_CORNERS = ("x1", "y1", "x2", "y2")
+EVIDENCE_COLUMNS = {
+    "is_match": ["is_match"],
+    "inliers": ["inliers"],
+    "rotation": ["rotation"],
+    "mirrored": ["mirrored"],
+    "first_rank": ["first_rank"],
+    "transform": [f"h{row}{column}" for row in (1, 2, 3) for column in (1, 2, 3)],
+    "query_region": [f"query_{corner}" for corner in _CORNERS],
+    "image_region": [f"image_{corner}" for corner in _CORNERS],
+}
+"""The columns of each kind of evidence, in order. Any other evidence of one value a result comes last."""
+
+
+def as_text(name: str) -> str:
+    """Keep a spreadsheet from running a name as a formula. The result is still a path to the same file."""
+    return f"./{name}" if name.startswith(FORMULA_STARTS) else name
+
+
+def as_trec_id(name: str) -> str:
+    """Percent-encode the white space that separates a TREC run's fields, and the percent sign itself."""
+    return re.sub(r"[\s%]", lambda found: quote(found[0]), name)
+
+
+class RankingWriter(ExitStack):
+    """Writes `rankings.csv`, and a TREC run if given a path for one, a batch of queries at a time."""
+
+    def __init__(self, path: Path, trec: Path | None = None, tag: str = "tensorret") -> None:
+        super().__init__()
+        self._csv = csv.writer(self.enter_context(_create(path)), lineterminator="\n")
+        self._trec = self.enter_context(_create(trec)) if trec else None
+        self._tag = as_trec_id(tag)
+        self._evidence: dict[str, list[str]] | None = None
+        self.callback(self._start, {})  # a file with no results still has its header
+
+    def write(self, queries: Sequence[str], names: Sequence[str], ranking: Ranking) -> None:
+        """Add the results of Q queries.
+
+        Args:
+            queries: Their Q names.
+            names: The images, as `ranking.ids` numbers them.
+        """
+        if not len(ranking.ids):
+            return
+        ranking = ranking.to("cpu")
+        evidence = self._start(ranking.evidence)
+        asked = [queries[owner] for owner in ranking.lists.owners().tolist()]
+        found = [names[image] for image in ranking.ids.tolist()]
+        ranks = (ranking.lists.positions() + 1).tolist()
+        columns: list[Iterable[Any]] = [map(as_text, asked), ranks, map(as_text, found)]
+        columns.append(_cells(ranking.scores))
+        for name in evidence:
+            values = ranking.evidence[name].reshape(len(ranks), -1)
+            columns += [_cells(column, zero_is_blank=name == "first_rank") for column in values.T]
+        self._csv.writerows(zip(*columns, strict=True))
+        if self._trec:
+            # trec_eval sorts by score and ignores the rank, so the score must follow the position.
+            self._trec.writelines(
+                f"{as_trec_id(query)} Q0 {as_trec_id(image)} {rank} {-rank} {self._tag}\n"
+                for query, image, rank in zip(asked, found, ranks, strict=True)
+            )
+
+    def _start(self, evidence: Mapping[str, Tensor]) -> dict[str, list[str]]:
+        """Write the header once, for the evidence of the first batch."""
+        if self._evidence is None:
+            known = {name: columns for name, columns in EVIDENCE_COLUMNS.items() if name in evidence}
+            self._evidence = known | {name: [name] for name, values in evidence.items() if values.ndim == 1}
+            extra = [column for columns in self._evidence.values() for column in columns]
+            self._csv.writerow([*RANKING_COLUMNS, *extra])
+        return self._evidence
+
+
+def write_rankings(path: Path, queries: Sequence[str], names: Sequence[str], ranking: Ranking) -> None:
+    """Write a whole `rankings.csv` at once."""
+    with RankingWriter(path) as writer:
+        writer.write(queries, names, ranking)
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write rows whose strings stay text in a spreadsheet, and whose booleans read `true` or `false`."""
+    with _create(path) as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows([_plain(cell) for cell in row] for row in rows)
+
+
+def write_groups(path: Path, groups: Iterable[Iterable[tuple[str, str | None]]]) -> None:
+    """Write `groups.csv`. Each image comes with the first of its group that has the same bytes, or None."""
+    rows = (
+        (number, image, twin is not None, twin)
+        for number, group in enumerate(groups, 1)
+        for image, twin in group
+    )
+    write_csv(path, ("group", "image", "identical", "identical_to"), rows)
+
+
+def write_skipped(path: Path, skipped: Iterable[tuple[str, str]]) -> None:
+    """Write `skipped.csv` from pairs of an image and a reason."""
+    write_csv(path, ("image", "reason"), skipped)
+
+
+def write_json(path: Path, values: Mapping[str, Any]) -> None:
+    """Write `metrics.json` or `info.json`. JSON has no NaN, so an undefined figure becomes null."""
+    finite = json.loads(json.dumps(values, default=str), parse_constant=lambda constant: None)
+    with _create(path) as file:
+        file.write(json.dumps(finite, indent=2, ensure_ascii=False) + "\n")
+
+
+def _create(path: Path) -> TextIO:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.open("w", encoding="utf-8", errors="surrogateescape", newline="")
+
+
+def _plain(cell: object) -> object:
+    if isinstance(cell, bool):
+        return "true" if cell else "false"
+    return as_text(cell) if isinstance(cell, str) else cell
+
+
+def _cells(values: Tensor, zero_is_blank: bool = False) -> Iterable[object]:
+    if values.is_floating_point():
+        return ("" if math.isnan(value) else f"{value:.7g}" for value in values.tolist())
+    return ((value or "") if zero_is_blank else _plain(value) for value in values.tolist())
