@@ -1,0 +1,112 @@
+"""Bringing arrays, deep pixels and transparency to plain 8-bit pictures."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from tensorret.core.errors import TensorretError
+from tensorret.data.formats import check_size
+
+_CHANNELS = (1, 3, 4)
+_DEEP_PEAKS = (255, 1023, 4095, 65535)  # sensors put 10 or 12 bits into 16-bit files
+_NEARLY_WHITE = 240
+_ROUNDING = 1e-3
+
+
+def from_array(array: np.ndarray | Tensor) -> Image.Image:
+    """Read [H, W], [H, W, C] or [C, H, W] as grey, RGB or RGBA, or refuse where that would be a guess."""
+    if isinstance(array, Tensor):
+        array = array.detach().cpu()
+        array = (array.float() if array.dtype == torch.bfloat16 else array).numpy()
+    array = _channels_last(array)
+    check_size(array.shape[1], array.shape[0])
+    return Image.fromarray(np.ascontiguousarray(_as_bytes(array)))
+
+
+def flattened(image: Image.Image, mode: Literal["L", "RGB"]) -> Image.Image:
+    """Convert to 8 bits on a white background, or on black where white would hide the whole drawing."""
+    if image.mode.startswith(("I", "F")):
+        image = _from_deep(image)
+    if not image.has_transparency_data:
+        if image.mode == "LAB":
+            image = image.convert("RGB")
+        return image if image.mode == mode else image.convert(mode)
+    if image.mode not in ("RGBA", "LA"):
+        image = image.convert("LA" if image.mode == "La" else "RGBA")
+    canvas = _composite(image, mode, "white")
+    if not any(canvas.convert("L").histogram()[:_NEARLY_WHITE]) and image.getchannel("A").getbbox():
+        return _composite(image, mode, "black")
+    return canvas
+
+
+def _composite(image: Image.Image, mode: str, background: str) -> Image.Image:
+    canvas = Image.new(mode, image.size, background)
+    canvas.paste(image, mask=image)
+    return canvas
+
+
+def _from_deep(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips such pixels to white."""
+    values = np.asarray(image)
+    if values.dtype.kind == "f":
+        values = np.nan_to_num(values, posinf=0, neginf=0)
+    grey = Image.fromarray(_scaled(values, *_deep_range(values)))
+    if (key := image.info.get("transparency")) is not None:
+        grey.putalpha(Image.fromarray(values != key))
+    return grey
+
+
+def _deep_range(values: np.ndarray) -> tuple[float, float]:
+    low, high = float(values.min()), float(values.max())
+    peaks = (1, *_DEEP_PEAKS) if values.dtype.kind == "f" else _DEEP_PEAKS
+    return min(low, 0), next((peak for peak in peaks if high <= peak), high)
+
+
+def _scaled(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    result = np.empty(values.shape, np.uint8)
+    for top in range(0, len(values), 256):  # in strips, so that no float copy of a huge picture exists
+        strip = (values[top : top + 256].astype(np.float32) - low) * (255 / (high - low))
+        result[top : top + 256] = strip.round().clip(0, 255)
+    return result
+
+
+def _channels_last(array: np.ndarray) -> np.ndarray:
+    if array.ndim == 2:
+        return array
+    shape = list(array.shape)
+    first, last = (array.ndim == 3 and shape[end] in _CHANNELS for end in (0, -1))
+    if not first and not last:
+        raise TensorretError(
+            f"An array of shape {shape} is not one picture. "
+            "Pass [H, W], [H, W, C] or [C, H, W] with 1, 3 or 4 channels, and a batch as a list."
+        )
+    if first and last and not shape[0] == shape[-1] == 1:
+        raise TensorretError(
+            f"An array of shape {shape} could have its channels first or last. Pass a PIL image instead."
+        )
+    array = np.moveaxis(array, 0, -1) if first else array
+    return array[..., 0] if array.shape[-1] == 1 else array
+
+
+def _as_bytes(array: np.ndarray) -> np.ndarray:
+    if array.dtype == np.uint8:
+        return array
+    if array.dtype.kind not in "buif":
+        raise TensorretError(f"An array of type {array.dtype} is not a picture. Pass uint8 or float.")
+    low, high = float(array.min()), float(array.max())
+    if not np.isfinite([low, high]).all():
+        raise TensorretError("The array holds NaN or infinite values. Replace them first.")
+    if array.dtype == np.uint16:
+        return _scaled(array, *_deep_range(array))
+    if array.dtype.kind in "bf" and low >= -_ROUNDING and high <= 1 + _ROUNDING:
+        return _scaled(array, 0, 1)
+    # Floats that peak a little above 1 are more likely an overshoot than a picture that is all but black.
+    if low >= -_ROUNDING and high <= 255 + _ROUNDING and (high >= 16 or array.dtype.kind != "f"):
+        return _scaled(array, 0, 255)
+    raise TensorretError(
+        f"The array's values run from {low:.4g} to {high:.4g}, so their scale is unclear. "
+        "Pass uint8, or floats from 0 to 1 with no mean subtracted."
+    )

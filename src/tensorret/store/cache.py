@@ -1,0 +1,126 @@
+"""The experiments' cache of features: a file for each image, box and extractor."""
+
+import dataclasses
+import functools
+import inspect
+import os
+import re
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+import safetensors.torch
+import torch
+import xxhash
+
+from tensorret.core.errors import TensorretError
+from tensorret.core.features import Box, Tensors
+from tensorret.core.progress import notice
+from tensorret.core.stages import Extractor
+from tensorret.ops.backend import kernel_module
+
+DEFAULT_GIGABYTES = 10.0
+
+_CHECKSUM = 16
+_ENTRY = re.compile(r"[0-9a-f]{32}\.(features|partial)")
+_PACKAGE = Path(__file__).parents[1]
+
+
+def cache_folder() -> Path:
+    """Where the platform wants this program's caches."""
+    return platformdirs.user_cache_path("tensorret", appauthor=False)
+
+
+class FeatureCache:
+    """Entries beyond the size cap go, least recently used first. A damaged entry is a miss.
+
+    Several processes may share a folder, and any thread may call `get`.
+    """
+
+    def __init__(self, folder: Path | None = None, gigabytes: float = DEFAULT_GIGABYTES) -> None:
+        if not gigabytes > 0:
+            raise TensorretError(f"The cache's size must be above 0 GB, not {gigabytes}. Or turn it off.")
+        self.folder = cache_folder() / "features" if folder is None else Path(folder).expanduser()
+        self.limit = gigabytes * 1e9
+        self._used: int | None = None
+        self._writable = True
+
+    def key(self, digest: bytes, box: Box | None, extractor: Extractor, device: torch.device) -> str:
+        """Name an entry by everything that its features depend on, the extractor's code included."""
+        kind = type(extractor)
+        corners = None if box is None else [float(value) for value in box]
+        recipe = (kind.__qualname__, _code_digest(kind), dataclasses.asdict(extractor), corners)
+        return xxhash.xxh3_128_hexdigest(
+            digest + ascii((recipe, device.type, kernel_module(device))).encode()
+        )
+
+    def get(self, key: str) -> Tensors | None:
+        path = self._path(key)
+        try:
+            data = path.read_bytes()
+        except OSError:
+            return None
+        if xxhash.xxh3_128_digest(body := data[_CHECKSUM:]) != data[:_CHECKSUM]:
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        return safetensors.torch.load(body)
+
+    def put(self, key: str, tensors: Tensors) -> None:
+        """Store an entry. A full or read-only disk only ends the caching."""
+        if not self._writable:
+            return
+        body = safetensors.torch.save({name: v.contiguous().clone() for name, v in tensors.items()})
+        path = self._path(key)
+        partial = path.with_name(f"{uuid.uuid4().hex}.partial")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(xxhash.xxh3_128_digest(body) + body)
+            partial.replace(path)
+        except OSError as error:
+            self._writable = False
+            notice(f"Features are not being cached: {self.folder}: {error.strerror}.")
+            with suppress(OSError):
+                partial.unlink()
+            return
+        if self._used is not None:
+            self._used += _CHECKSUM + len(body)
+        if self._used is None or self._used > self.limit:
+            self._used = self._trim()
+
+    def _path(self, key: str) -> Path:
+        return self.folder / key[:2] / f"{key}.features"
+
+    def _trim(self) -> int:
+        """Measure the folder and, if it is over the cap, make room for a while. Returns the bytes in use."""
+        entries = []
+        for path in self.folder.glob("??/*"):
+            if _ENTRY.fullmatch(path.name):
+                with suppress(OSError):
+                    status = path.stat()
+                    entries.append((status.st_mtime_ns, status.st_size, path))
+        used = sum(size for _, size, _ in entries)
+        for _, size, path in sorted(entries) if used > self.limit else ():
+            if used <= 0.9 * self.limit:
+                break
+            with suppress(OSError):
+                path.unlink()
+            used -= size
+        return used
+
+
+@functools.cache
+def _code_digest(kind: type) -> str:
+    """Hash the source of an extractor and of the decoder, with whatever they import from this package."""
+    pending = [_PACKAGE / "data" / "images.py"]
+    with suppress(TypeError, OSError):  # a class from a notebook has no file
+        pending.append(Path(inspect.getfile(kind)))
+    sources: dict[Path, bytes] = {}
+    while pending:
+        if (path := pending.pop()) not in sources and path.is_file():
+            sources[path] = path.read_bytes()
+            for module in re.findall(rb"(?:from|import) tensorret\.([\w.]+)", sources[path]):
+                target = _PACKAGE.joinpath(*module.decode().split("."))
+                pending += [target.with_suffix(".py"), *target.glob("*.py")]
+    return xxhash.xxh3_128_hexdigest(b"".join(sorted(sources.values())))
