@@ -1,0 +1,50 @@
+import io
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageColor
+
+from tensorret.core.features import Picture
+from tensorret.report.drawing import GAP, REGION_COLOUR, draw_matches, draw_picture, draw_strip, stack
+from tensorret.report.plots import bar_plot, line_plot, precision_recall_plot
+
+
+def black(width: int, height: int, region=None) -> Picture:
+    return Picture(torch.zeros(1, height, width, dtype=torch.uint8), region or (0, 0, width, height))
+
+
+def test_a_region_is_drawn_in_pixels_of_the_original():
+    drawn = np.array(draw_picture(black(200, 100, (0, 0, 2000, 1000)), 100, 100, (400, 200, 1600, 600)))
+    rows, columns = (drawn == ImageColor.getrgb(REGION_COLOUR)).all(2).nonzero()
+    assert (columns.min(), rows.min(), columns.max(), rows.max()) == (20, 10, 80, 30)
+
+
+def test_a_line_joins_the_two_ends_of_a_match():
+    cropped = black(100, 100, (1000, 1000, 1200, 1200))
+    drawn = np.array(draw_matches(cropped, black(100, 100), [(1040, 1060, 70, 80)], height=100)).astype(int)
+    rows, columns = (drawn[..., 1] > drawn[..., 0] + 50).nonzero()
+    ends = [columns.min(), rows.min(), columns.max(), rows.max()]
+    assert ends == pytest.approx([20, 30, 100 + GAP + 70, 80], abs=3)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1000, 2), (2, 1000)])
+def test_odd_shapes_fit_their_frame(size):
+    picture = black(*size)
+    assert max(draw_picture(picture, 80, 80, (5, 5, 0, 0)).size) == 80
+    strip = draw_strip([picture] * 2, ["a long label", "é"], [True, None])
+    matches = draw_matches(picture, picture, [(0, 0, 1, 1)])
+    assert stack([strip, matches]).width == max(strip.width, matches.width)
+
+
+def test_plots_take_any_name_as_text():
+    name = r"_$\frac{$"
+    curves = {name: ([0.1, 1], [1, 0.5])}
+    figures = [
+        line_plot("", curves, x="x", y="y", log_x=True, log_y=True),
+        precision_recall_plot(curves),
+        bar_plot("", [name, "b"], {name: [1, 2]}, y="y"),
+    ]
+    first_colour = ImageColor.getrgb("#1f77b4")
+    for figure in figures:
+        assert (np.array(Image.open(io.BytesIO(figure.data)).convert("RGB")) == first_colour).all(2).any()
