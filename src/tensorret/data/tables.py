@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from tensorret.core.errors import TensorretError
 from tensorret.core.features import Box
@@ -16,6 +17,7 @@ from tensorret.core.features import Box
 HEADER_LINES = 30  # how far down a header may stand
 
 _DELIMITERS = ",;\t|"
+_TREC_ESCAPE = re.compile("%(?:20|09|25|C2%A0|E2%80%AF|E3%80%80)")  # white space, and the sign itself
 _IMAGE = ("image", "imagename", "imagepath", "imageid", "filename", "filepath", "file", "path", "name")
 _CANDIDATE_COLUMNS = {
     "query": ("query", "queryimage", "queryname", "querypath", "queryid", "qid"),
@@ -100,8 +102,7 @@ def read_names(path: str | os.PathLike[str]) -> list[str]:
 
 def clean_name(text: str) -> str:
     """A path from a table, as `find_images` would name it."""
-    name = text.strip().replace("\\", "/").removeprefix("./")
-    return name[1:] if name.startswith(("'=", "'+", "'-", "'@")) else name  # a spreadsheet's mark for text
+    return text.strip().replace("\\", "/").removeprefix("./")
 
 
 @dataclass(frozen=True)
@@ -231,7 +232,9 @@ def _read_trec(path: str | os.PathLike[str], lines: Lines) -> Iterator[Candidate
     """As in trec_eval, the score decides and the rank does not."""
     for line, text in lines:
         if _is_trec(text):
-            query, _, image, _, score, _ = text.split()
+            query, _, image, _, score, _ = (
+                _TREC_ESCAPE.sub(lambda m: unquote(m[0]), f) for f in text.split()
+            )
             yield Candidate(clean_name(query), clean_name(image), -_number(path, line, "score", score), line)
         elif text.strip() and not text.startswith("#"):
             raise _mistake(path, line, "a line of a TREC run must read: query Q0 image rank score tag")
