@@ -1,0 +1,206 @@
+"""Running each method of an experiment on a benchmark, and writing the files that all experiments share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tensorret.collection import Collection
+from tensorret.core.errors import TensorretError
+from tensorret.core.features import Features
+from tensorret.core.progress import notice, track
+from tensorret.core.ranking import Ranking
+from tensorret.core.stages import Method
+from tensorret.data.benchmarks import Benchmark, Query
+from tensorret.data.folders import Skipped
+from tensorret.data.images import load_picture
+from tensorret.evaluate.ranked import Judged, judge
+from tensorret.experiments.run import Run
+from tensorret.experiments.workbench import Workbench, clock
+from tensorret.extraction import Item
+from tensorret.report.files import write_json, write_rankings, write_skipped
+from tensorret.report.page import Section, write_page
+from tensorret.report.plots import Curve
+from tensorret.report.sections import Loader, Queries, query_rows
+
+CUTOFFS = (1, 5, 10)
+RECALL_CUTOFFS = (10, 100)
+WORST_PICTURED = 12  # queries on a page, shared among its methods
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One method's rankings of a whole database, for the Q queries that could be read.
+
+    Attributes:
+        features: Of those queries.
+        seconds: Each one's search time, where they were searched one by one; otherwise the mean, Q times.
+        timings: In seconds, under their names in `metrics.json`.
+        skipped: Every image and query left out so far.
+    """
+
+    benchmark: Benchmark
+    collection: Collection
+    queries: Sequence[Query]
+    features: Features
+    ranking: Ranking
+    seconds: Sequence[float]
+    timings: Mapping[str, float]
+    skipped: Sequence[Skipped]
+
+    @property
+    def method(self) -> Method:
+        return self.collection.method
+
+    def relevant(self, variant: str | None = None) -> Tensor:
+        """[Q, B] bool: the positives, under the main protocol or a further one."""
+        return self._mask([(q.variants[variant] if variant else q.truth).positives for q in self.queries])
+
+    def judged(self, variant: str | None = None) -> Judged:
+        truths = [query.variants[variant] if variant else query.truth for query in self.queries]
+        listed = (
+            torch.tensor([len(truth.positives) for truth in truths]) if self.benchmark.published else None
+        )
+        return judge(self.ranking, self.relevant(variant), self._mask([t.ignored for t in truths]), listed)
+
+    def average_precision(self, variant: str | None = None) -> Tensor:
+        """[Q], by the benchmark's own rule."""
+        return self.judged(variant).average_precision(trapezoid=self.benchmark.trapezoid)
+
+    def metrics(self) -> dict[str, Any]:
+        """This method's entry in `metrics.json`."""
+        judged, precisions = self.judged(), self.average_precision()
+        means = {"map": precisions}
+        means |= {f"map_{variant}": self.average_precision(variant) for variant in self.queries[0].variants}
+        means |= {f"precision_at_{k}": judged.precision_at(k) for k in CUTOFFS}
+        means |= {f"recall_at_{k}": judged.recall_at(k) for k in RECALL_CUTOFFS}
+        return {
+            **{name: float(values.nanmean()) for name, values in means.items()},
+            "images": len(self.collection),
+            "queries": len(self.queries),
+            **self.timings,
+            "average_precision": dict(zip([q.name for q in self.queries], precisions.tolist(), strict=True)),
+        }
+
+    def curve(self) -> Curve:
+        recalls, precisions = self.judged().curve()
+        return recalls.tolist(), precisions.tolist()
+
+    def pictured(self, title: str, which: Sequence[int], notes: Sequence[str] | None = None) -> Queries:
+        """A section of the page with some queries beside their results. It holds on to no features."""
+        rows = query_rows(
+            [query.name for query in self.queries],
+            self.collection.names,
+            self._without_ignored(),
+            which,
+            boxes=[query.box for query in self.queries],
+            notes=notes,
+            relevant=[query.truth.positives for query in self.queries],
+            correspondences=lambda pairs: self.collection.correspondences(self.features, pairs),
+        )
+        paths = {query.name: query.path for query in self.queries}
+        return Queries(title, rows, _loader(paths), _loader(self.benchmark.images))
+
+    def worst(self, methods: int = 1) -> Queries:
+        """The queries of lowest average precision, for a page that shows this many methods."""
+        precisions = self.average_precision()
+        which = precisions.nan_to_num(torch.inf).argsort(stable=True)[: max(2, WORST_PICTURED // methods)]
+        notes = [f"AP {value:.2f}" for value in precisions.tolist()]
+        return self.pictured(f"Worst queries of {self.method.name}", which.tolist(), notes)
+
+    def _without_ignored(self) -> Ranking:
+        ignored = self._mask([query.truth.ignored for query in self.queries])
+        return self.ranking.keep(~ignored[self.ranking.lists.owners(), self.ranking.ids])
+
+    def _mask(self, groups: Sequence[Iterable[str]]) -> Tensor:
+        ids = {name: i for i, name in enumerate(self.collection.names)}
+        mask = torch.zeros(len(groups), len(ids), dtype=torch.bool)
+        for row, names in zip(mask, groups, strict=True):
+            row[[ids[name] for name in names if name in ids]] = True
+        return mask
+
+
+def run_methods(
+    run: Run,
+    benchmark: Benchmark,
+    *,
+    vocabulary: Mapping[str, Path] | None = None,
+    one_by_one: bool = False,
+    rankings: str | None = "rankings.csv",
+) -> Iterator[Outcome]:
+    """Yield each method's outcome in turn. Keep only what is needed of one, since it holds the features.
+
+    Args:
+        vocabulary: Other images to learn vocabularies from.
+        one_by_one: Search and time each query alone, rather than all in batches.
+        rankings: The file under each method's folder that gets its rankings; None for no file.
+    """
+    if not run.methods:
+        raise TensorretError("The experiment has no methods. Give method=NAME or methods=[a,b].")
+    bench = Workbench(
+        run,
+        [Item(name, path, benchmark.boxes.get(name)) for name, path in benchmark.images.items()],
+        [Item(query.name, query.path, query.box) for query in benchmark.queries],
+        [Item(f"vocabulary/{name}", path) for name, path in (vocabulary or {}).items()],
+    )
+    for number, method in enumerate(run.methods):
+        if len(run.methods) > 1:
+            notice(f"Method {number + 1} of {len(run.methods)}: {method.name}")
+        bench.keep_only(run.methods[number:])
+        names, features = bench.queries.features(method.extractors.values())  # first: a bad box ends the run
+        queries = [query for query in benchmark.queries if query.name not in bench.queries.skipped]
+        collection, build_seconds = bench.collection(method)
+        ranking, seconds = timed_search(collection, features, one_by_one)
+        ids = {name: i for i, name in enumerate(collection.names)}
+        left_out = torch.tensor([ids.get(query.left_out or "", -1) for query in queries])
+        ranking = ranking.keep(ranking.ids != left_out[ranking.lists.owners()])
+        if rankings:
+            write_rankings(run.output / method.name / rankings, names, collection.names, ranking)
+        timings = {
+            "seconds_per_query": sum(seconds) / len(seconds),
+            "extract_seconds": bench.images.seconds(method.extractors.values()),
+            "build_seconds": build_seconds,
+        }
+        skipped = [*benchmark.skipped, *bench.skipped]
+        yield Outcome(benchmark, collection, queries, features, ranking, seconds, timings, skipped)
+
+
+def timed_search(collection: Collection, queries: Features, one_by_one: bool) -> tuple[Ranking, list[float]]:
+    """Rank every image for each query, on the CPU, with the seconds that each query took."""
+    device, ids = collection.device, torch.arange(len(queries))
+    collection.search(queries.take(ids[:1]), 1, depth=1)  # kernels compile on their first call
+    if not one_by_one:
+        start = clock(device)
+        ranking = collection.search(queries, None).to("cpu")
+        return ranking, [(clock(device) - start) / len(ids)] * len(ids)
+    parts, seconds = [], []
+    with track("Searching", len(ids), "queries") as advance:
+        for one in ids.split(1):
+            start = clock(device)
+            parts.append(collection.search(queries.take(one), None).to("cpu"))
+            seconds.append(clock(device) - start)
+            advance(1)
+    return Ranking.cat(parts), seconds
+
+
+def skipped_notes(skipped: Sequence[Skipped]) -> list[str]:
+    """The line beneath a table that counts the files left out, if there are any."""
+    return [f"Skipped: {len(skipped):,}. The reasons are in skipped.csv."] if skipped else []
+
+
+def write_results(
+    run: Run, title: str, metrics: Mapping[str, Any], sections: Sequence[Section], skipped: Iterable[Skipped]
+) -> None:
+    """Write `metrics.json`, `skipped.csv` and `report.html`."""
+    write_json(run.output / "metrics.json", metrics)
+    write_skipped(run.output / "skipped.csv", [(skip.image, skip.reason) for skip in dict.fromkeys(skipped)])
+    write_page(run.output / "report.html", title, sections, f"Device {run.device}, seed {run.seed}")
+
+
+def _loader(paths: Mapping[str, Path]) -> Loader:
+    return lambda name, side: load_picture(paths[name], max_side=side, colour=True)
