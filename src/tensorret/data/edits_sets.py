@@ -1,7 +1,6 @@
 """Seeded sets of edited copies, written to a folder from any photos."""
 
 import csv
-import importlib.util
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,41 +8,20 @@ from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from tensorret.core.errors import ImageError, TensorretError
 from tensorret.core.progress import track
 from tensorret.core.threads import parallel_map
-from tensorret.data.edits import EDIT_NAMES, EDITS, Props, steps_of
-from tensorret.data.folders import MARKER, Skipped, printable
+from tensorret.data.edits import EDIT_NAMES, steps_of
+from tensorret.data.edits_files import DESIGNS, MANIFEST, Job, write_jobs
+from tensorret.data.folders import Skipped, printable
 from tensorret.data.images import Original
 
-SIDE = 1024
-QUALITY = 92
-DESIGNS = 2  # of each overlay: so few that unrelated photos share them
 SHARED = ("watermark", "logo", "caption", "screenshot")
 MIN_PHOTOS = 6
 SCENES = 36  # as in the paper's set
 
-_MANIFEST = "generated.txt"
-_BUNDLED = [
-    "astronaut.png",
-    "brick.png",
-    "camera.png",
-    "chelsea.png",
-    "coffee.png",
-    "coins.png",
-    "grass.png",
-    "gravel.png",
-    "hubble_deep_field.jpg",
-    "ihc.png",
-    "moon.png",
-    "motorcycle_left.png",
-    "page.png",
-    "retina.jpg",
-    "rocket.jpg",
-    "text.png",
-]
+_TRUTH = "truth.csv"
 
 
 @dataclass(frozen=True)
@@ -74,26 +52,6 @@ class CopySet:
     skipped: Sequence[Skipped] = ()
 
 
-@dataclass(frozen=True)
-class _Job:
-    """One file to write."""
-
-    name: str
-    photo: Path
-    steps: Sequence[str] = ()
-    backdrops: Sequence[Path] = ()
-    design: int | None = None
-
-
-def bundled_photos() -> list[Path]:
-    """Photos inside scikit-image's wheel. Its own loaders would download whatever is missing."""
-    spec = importlib.util.find_spec("skimage")
-    paths = [Path(spec.origin).parent / "data" / name for name in _BUNDLED] if spec and spec.origin else []
-    if not paths or not all(path.is_file() for path in paths):
-        raise TensorretError("scikit-image's sample photos are missing. Reinstall it with pip.")
-    return paths
-
-
 def write_scene_set(
     photos: Sequence[Path], folder: Path, *, seed: int = 0, scenes: int = SCENES
 ) -> list[Skipped]:
@@ -109,11 +67,11 @@ def write_scene_set(
     spare = _spare(usable)
     jobs = []
     for number, photo in enumerate(usable[spare:][:scenes], 1):
-        jobs.append(_Job(f"scene_{number:03}/00_original.jpg", photo))
+        jobs.append(Job(f"scene_{number:03}/00_original.jpg", photo))
         for place, edit in enumerate(EDIT_NAMES, 1):
             name = f"scene_{number:03}/{place:02}_{edit}.jpg"
-            jobs.append(_Job(name, photo, steps_of(edit, random), usable[:spare]))
-    _write(jobs, folder, seed)
+            jobs.append(Job(name, photo, steps_of(edit, random), usable[:spare]))
+    write_jobs(jobs, folder, seed)
     return skipped
 
 
@@ -148,13 +106,13 @@ def write_copy_set(
     inside, outside = _dealt(usable[spare:], scenes)
     pairs = queries // 2 if queries else max(len(inside), 2 * len(EDIT_NAMES))
     names = {photo: f"r{number:05}.jpg" for number, photo in enumerate(inside)}
-    references = {photo: _Job(f"references/{name}", photo) for photo, name in names.items()}
+    references = {photo: Job(f"references/{name}", photo) for photo, name in names.items()}
     overlays = [(kind, design) for design in range(DESIGNS) for kind in SHARED][: max(1, len(inside) // 5)]
     plain = list(inside)
     for kind, design in itertools.islice(itertools.cycle(overlays), max(1, len(inside) // 5)):
         photo = plain.pop()
-        references[photo] = _Job(references[photo].name, photo, (kind,), design=design)
-    jobs: list[_Job] = []
+        references[photo] = Job(references[photo].name, photo, (kind,), design=design)
+    jobs: list[Job] = []
     cases: list[Case] = []
     numbers = iter(random.permutation(2 * pairs))  # so that a query's name gives nothing away
 
@@ -163,7 +121,7 @@ def write_copy_set(
     ) -> None:
         name = f"q{next(numbers):05}.jpg"
         jobs.append(
-            _Job(f"queries/{name}", photo, steps if side == "query" else (), backdrops["query"], design)
+            Job(f"queries/{name}", photo, steps if side == "query" else (), backdrops["query"], design)
         )
         cases.append(Case(name, names.get(photo, ""), edit, side, "+".join(steps)))
 
@@ -175,7 +133,7 @@ def write_copy_set(
         steps = steps_of(edit := EDIT_NAMES[turn[1]], random)
         if turn in reserved:
             photo = reserved[turn]
-            references[photo] = _Job(references[photo].name, photo, steps, backdrops["reference"])
+            references[photo] = Job(references[photo].name, photo, steps, backdrops["reference"])
             ask(photo, edit, steps, "reference")
         else:
             ask(next(originals), edit, steps)
@@ -190,16 +148,20 @@ def write_copy_set(
             ask(photo, "same scene" if scenes.get(photo) in known else "none", ())
         else:
             ask(photo, edit := next(edits), steps_of(edit, random))
-    _write([*references.values(), *jobs], folder, seed)
-    with (folder / "truth.csv").open("w", encoding="utf-8", newline="") as file:
+    write_jobs([*references.values(), *jobs], folder, seed)
+    with (folder / _TRUTH).open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([[field.name for field in fields(Case)], *sorted(map(astuple, cases))])
     written = read_copy_set(folder)
     return CopySet(written.references, written.queries, written.cases, skipped)
 
 
+def is_copy_set(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file() and (folder / _TRUTH).is_file()
+
+
 def read_copy_set(folder: Path) -> CopySet:
     """Open a set that `write_copy_set` wrote."""
-    with (folder / "truth.csv").open(encoding="utf-8", newline="") as file:
+    with (folder / _TRUTH).open(encoding="utf-8", newline="") as file:
         cases = [Case(**row) for row in csv.DictReader(file)]
     references = {path.name: path for path in sorted((folder / "references").glob("r*.jpg"))}
     return CopySet(references, {case.query: folder / "queries" / case.query for case in cases}, cases)
@@ -241,42 +203,3 @@ def _dealt(photos: Sequence[Path], scenes: Mapping[Path, str]) -> tuple[list[Pat
         groups[scenes.get(photo, photo)].append(photo)
     others = {photo for i, photo in enumerate(itertools.chain(*groups.values())) if i % 5 in (1, 3)}
     return [photo for photo in photos if photo not in others], [photo for photo in photos if photo in others]
-
-
-def _write(jobs: Sequence[_Job], folder: Path, seed: int) -> None:
-    def write(number: int) -> None:
-        job, random = jobs[number], np.random.default_rng([seed, number])
-        design = int(random.integers(DESIGNS)) if job.design is None else job.design
-        props = Props(
-            random, lambda: _photo(job.backdrops[random.integers(len(job.backdrops))]), (seed, design)
-        )
-        image = _photo(job.photo)
-        for step in job.steps:
-            image = EDITS[step](image, props)
-        (folder / job.name).parent.mkdir(exist_ok=True)
-        image.save(folder / job.name, quality=QUALITY)
-        advance(1)
-
-    _clear(folder)
-    (folder / MARKER).touch()
-    (folder / _MANIFEST).write_text("\n".join(job.name for job in jobs), encoding="utf-8")
-    with track("Making edits", len(jobs)) as advance:
-        parallel_map(write, range(len(jobs)))
-
-
-def _clear(folder: Path) -> None:
-    """Remove the images of an earlier set, and nothing else."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if (folder / _MANIFEST).is_file():
-        earlier = set((folder / _MANIFEST).read_text(encoding="utf-8").splitlines())
-        for path in folder.glob("*/*.jpg"):
-            if path.relative_to(folder).as_posix() in earlier:
-                path.unlink()
-    elif any(folder.iterdir()):
-        raise TensorretError(f"{folder} holds other files. Give a new or empty folder for the generated set.")
-
-
-def _photo(path: Path) -> Image.Image:
-    image = Original(path).displayed(max_side=SIDE, colour=True)[0]
-    image.info.clear()  # an orientation or a colour profile no longer describes these pixels
-    return image

@@ -1,0 +1,63 @@
+"""Content-based copy detection: the paper's scene protocol, and pooled measures on generated copies."""
+
+from pathlib import Path
+from typing import Literal
+
+from tensorret.core.errors import TensorretError
+from tensorret.core.progress import notice
+from tensorret.data.benchmarks import load_scenes
+from tensorret.data.edits_files import bundled_photos
+from tensorret.data.edits_sets import SCENES, is_copy_set, read_copy_set, write_copy_set, write_scene_set
+from tensorret.data.folders import find_images
+from tensorret.experiments.copy_table import copy_table
+from tensorret.experiments.findings import Findings
+from tensorret.experiments.retrieval_table import retrieval_table
+from tensorret.experiments.run import Run
+from tensorret.report.tables import Table
+
+TITLE = "Copy detection"
+SCENE_TITLE = "Copies by scene"
+
+
+def run(
+    run: Run,
+    *,
+    root: Path | None = None,
+    photos: Path | None = None,
+    sets: Literal["both", "scenes", "copies"] = "both",
+    scenes: int = SCENES,
+    queries: int | None = None,
+    vocabulary: Path | None = None,
+) -> list[Table]:
+    """Judge the methods on a given set, or on sets generated under the output folder.
+
+    Args:
+        root: A folder for each scene, or the `generated/copies` of an earlier run. By default, generate.
+        photos: A folder to generate from, in place of the photos that scikit-image ships.
+        sets: Which to generate: the paper's folder for each scene, references and queries, or both.
+        scenes: The most scenes to generate.
+        queries: How many copy-detection queries to generate; by default two for each reference.
+        vocabulary: A folder of other images to learn the scene table's vocabularies from.
+    """
+    if root is not None:
+        if photos is not None:
+            raise TensorretError(
+                "Give data.root for a set that exists or data.photos to generate one, not both."
+            )
+        if is_copy_set(root):
+            return copy_table(run, read_copy_set(root)).write(run, TITLE)
+        return retrieval_table(run, SCENE_TITLE, load_scenes(root), vocabulary).write(run, TITLE)
+
+    listing = None if photos is None else find_images(photos, [run.output])
+    originals = list(listing.images.values()) if listing else bundled_photos()
+    source = photos or "the photos that scikit-image ships"
+    origin = f"This is not the paper's set: it was generated from {source}, with seed {run.seed}."
+    notice(origin)
+    found, folder = Findings(skipped=list(listing.skipped) if listing else []), run.output / "generated"
+    if sets != "copies":
+        found.skipped += write_scene_set(originals, folder / "scenes", seed=run.seed, scenes=scenes)
+        found.add(retrieval_table(run, SCENE_TITLE, load_scenes(folder / "scenes"), vocabulary))
+    if sets != "scenes":
+        copies = write_copy_set(originals, folder / "copies", seed=run.seed, queries=queries)
+        found.add(copy_table(run, copies, "copy_rankings.csv" if sets == "both" else "rankings.csv"))
+    return found.write(run, TITLE, origin)

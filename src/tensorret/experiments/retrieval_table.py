@@ -1,0 +1,109 @@
+"""The copy paper's Table 1 and Figures 2 and 4, for any benchmark and any methods."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from tensorret.collection import encoded_fields
+from tensorret.core.errors import TensorretError
+from tensorret.core.stages import Method, PairScorer
+from tensorret.data.benchmarks import Benchmark
+from tensorret.data.folders import find_images
+from tensorret.experiments.findings import Findings
+from tensorret.experiments.run import Run
+from tensorret.experiments.runner import Outcome, run_methods
+from tensorret.extract.local import LocalFeatures
+from tensorret.report.plots import Curve, line_plot, precision_recall_plot
+from tensorret.report.tables import Cell, Table
+
+
+def retrieval_table(run: Run, title: str, benchmark: Benchmark, vocabulary: Path | None = None) -> Findings:
+    """Rank the benchmark by each method, a query at a time.
+
+    Args:
+        vocabulary: A folder of other images to learn vocabularies from.
+    """
+    found, teachers = Findings(), None
+    if vocabulary is not None:
+        teachers = find_images(vocabulary).images
+        if not teachers:
+            raise TensorretError(f"data.vocabulary={vocabulary} holds no images. Give a folder of photos.")
+    variants = list(benchmark.queries[0].variants)
+    rows: list[list[Cell]] = []
+    remarks: dict[str, list[str]] = defaultdict(list)
+    curves: dict[str, Curve] = {}
+    times: dict[str, Curve] = {}
+    counts: dict[str, Curve] = {}
+    for outcome in run_methods(run, benchmark, vocabulary=teachers, one_by_one=True):
+        method = outcome.method
+        metrics = found.metrics[method.name] = outcome.metrics()
+        metrics["bytes_per_descriptor"] = _descriptor_bytes(outcome)
+        keys = ["map", *(f"map_{name}" for name in variants), "precision_at_10", "recall_at_100"]
+        rows.append(
+            [method.name, *(metrics[k] for k in (*keys, "seconds_per_query", "bytes_per_descriptor"))]
+        )
+        curves[method.name] = outcome.curve()
+        times[method.name] = (range(1, len(outcome.seconds) + 1), outcome.seconds)
+        if detector := _detector(method):
+            points = sorted(outcome.collection.counts("frames").tolist())
+            metrics["keypoints_per_image"] = sum(points) / len(points)
+            label = f"{detector}, {metrics['keypoints_per_image']:,.0f} keypoints an image"
+            counts[label.replace(", ", ",\n")] = (range(1, len(points) + 1), points)
+            remarks[label].append(method.name)
+        if any(retriever.freeze_rows for retriever in method.retrievers.values()):
+            remarks[f"Vocabulary learned from {vocabulary or 'the searched images'}"].append(method.name)
+        found.pictured.append(outcome.worst(len(run.methods)))
+        found.skipped = list(outcome.skipped)
+        size = f"{metrics['images']:,} images, {metrics['queries']:,} queries"
+        absent = _absent_notes(outcome)
+        del outcome  # or its features would stay in memory through the next method
+    columns = [
+        "method",
+        "mAP",
+        *(f"mAP {name}" for name in variants),
+        "P@10",
+        "R@100",
+        "s/query",
+        "bytes/descriptor",
+    ]
+    said = [f"{remark}: {', '.join(names)}." for remark, names in remarks.items()]
+    said += ["Times are for one query at a time and leave out extraction.", *absent]
+    found.tables = [Table(f"{title}: {size}", columns, rows, said)]
+    found.figures["precision_recall"] = precision_recall_plot(
+        curves, caption="Interpolated, mean of the queries."
+    )
+    if counts:
+        found.figures["keypoints"] = line_plot(
+            "Descriptors in each image", counts, x="Images, from fewest to most", y="Descriptors"
+        )
+    found.figures["query_times"] = line_plot(
+        "Time to search each query", times, x="Query", y="Seconds", log_y=True
+    )
+    return found
+
+
+def _detector(method: Method) -> str | None:
+    for stage in method.extractors.values():
+        if isinstance(stage, LocalFeatures):
+            return f"{stage.response.title()}-Affine, {'upright' if stage.upright else 'not upright'}"
+    return None
+
+
+def _descriptor_bytes(outcome: Outcome) -> int | None:
+    """The size of one descriptor that the method matches pairs by, or else of one that its first stage keeps."""
+    stages = outcome.method.stages.values()
+    fields = [name for stage in stages if isinstance(stage, PairScorer) for name in stage.reads]
+    fields += [name for stage in outcome.method.retrievers.values() for name in encoded_fields(stage)]
+    stored = outcome.collection.segments[0].features
+    for name in fields:
+        if name in stored and name not in ("frames", "region", "digest"):
+            return stored[name].values.shape[1:].numel() * stored[name].values.element_size()
+    return None
+
+
+def _absent_notes(outcome: Outcome) -> list[str]:
+    listed = frozenset[str]().union(*(query.truth.positives for query in outcome.queries))
+    absent = sorted(listed - set(outcome.collection.names)) if outcome.benchmark.published else []
+    return [
+        f"Positives that are absent and count as missed: {len(absent):,}, such as {name}."
+        for name in absent[:1]
+    ]
