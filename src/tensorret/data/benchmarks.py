@@ -90,14 +90,12 @@ def load_oxford(root: Path) -> Benchmark:
     return Benchmark(listing.images, queries, listing.skipped, published=True)
 
 
-def load_revisited(root: Path) -> Benchmark:
-    """Revisited Oxford or Paris: `jpg/` or `images/`, beside one `gnd_*.pkl`. Medium is the main protocol."""
+def load_revisited(root: Path, dataset: str) -> Benchmark:
+    """`roxford5k` or `rparis6k`: `jpg/` or `images/`, beside its pickle. Medium is the main protocol."""
     root = existing_folder(root)
-    if len(files := list(root.glob("gnd_*.pkl"))) != 1:
-        raise TensorretError(
-            f"{root} must hold exactly one gnd_*.pkl, such as gnd_roxford5k.pkl, beside jpg/."
-        )
-    content, listing = read_plain_pickle(files[0]), _images_of(root)
+    if not (file := root / f"gnd_{dataset}.pkl").is_file():
+        raise TensorretError(f"{root} has no ground truth. It must hold {file.name} beside jpg/.")
+    content, listing = read_plain_pickle(file), _images_of(root)
     stems = _Stems(listing, root)
     queries = []
     try:
@@ -114,9 +112,7 @@ def load_revisited(root: Path) -> Benchmark:
                 Query(stem, stems.path(stem), truths.pop("medium"), (x1, y1, x2, y2), None, truths)
             )
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
-        raise TensorretError(
-            f"{files[0]} is not a revisited ground truth ({error!r}). Get it again."
-        ) from None
+        raise TensorretError(f"{file} is not a revisited ground truth ({error!r}). Get it again.") from None
     images = {name: listing.images[name] for name in sorted(database) if name in listing.images}
     absent = [
         Skipped(name, "in the ground truth, but not in the folder") for name in database if name not in images

@@ -125,11 +125,9 @@ def camcording(image: Image.Image, props: Props) -> Image.Image:
     glare_x, glare_y = random.uniform(-0.7, 0.7, 2)
     glare = random.uniform(0.15, 0.4) * np.exp(-((x - glare_x) ** 2 + (y - glare_y) ** 2) / 0.15)
     light = light * ((1 + moire + flicker) * (1 - 0.35 * radius))[..., None] + glare[..., None] + 0.04
-    shake = np.zeros((5, 5))
-    shake[2] = 1 / 5
-    light = cv2.filter2D(light, -1, shake if random.random() < 0.5 else shake.T)
-    light = cv2.GaussianBlur(light, (0, 0), random.uniform(0.6, 1.3))
-    light = light + random.normal(0, random.uniform(0.01, 0.03), light.shape)
+    shaken = cv2.blur(light, (5, 1) if random.random() < 0.5 else (1, 5))
+    soft = cv2.GaussianBlur(shaken, (0, 0), random.uniform(0.6, 1.3))
+    light = soft + random.normal(0, random.uniform(0.01, 0.03), light.shape)
     filmed = Image.fromarray((light.clip(0, 1) * 255).round().astype(np.uint8))
     return jpeg(filmed, props, int(random.integers(35, 65)))
 

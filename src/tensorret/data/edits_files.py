@@ -71,7 +71,7 @@ def write_jobs(jobs: Sequence[Job], folder: Path, seed: int) -> None:
         job, random = jobs[number], np.random.default_rng([seed, number])
         design = int(random.integers(DESIGNS)) if job.design is None else job.design
         props = Props(
-            random, lambda: _photo(job.backdrops[random.integers(len(job.backdrops))]), (seed, design)
+            random, lambda: _photo(job.backdrops[int(random.integers(len(job.backdrops)))]), (seed, design)
         )
         image = _photo(job.photo)
         for step in job.steps:

@@ -89,7 +89,7 @@ def _detector(method: Method) -> str | None:
 
 
 def _descriptor_bytes(outcome: Outcome) -> int | None:
-    """The size of one descriptor that the method matches pairs by, or else of one that its first stage keeps."""
+    """The size of a descriptor that the method matches pairs by, or else of one in its first stage."""
     stages = outcome.method.stages.values()
     fields = [name for stage in stages if isinstance(stage, PairScorer) for name in stage.reads]
     fields += [name for stage in outcome.method.retrievers.values() for name in encoded_fields(stage)]
