@@ -1,0 +1,17 @@
+# What every run takes. Each command adds keys of its own: see `tensorret COMMAND --help`.
+command: null     # index, search, ...; with neither a command nor an experiment, the demo runs
+device: auto      # auto, cpu, cuda or cuda:N
+backend: auto     # torch runs no fused kernels
+seed: 0
+output: null      # null: a new folder under outputs/
+method:
+  name: null      # null: the index's own, or copy; in an experiment, all of `methods`
+                  # Changes go beside the name, by stage, as in `local: {upright: true}`.
+definitions: {}   # Whole methods by name, which win over method/. A run records its own here.
+
+# For experiments. The files in experiment/ list only what they change.
+experiment: null  # the module of tensorret.experiments that runs
+methods: []       # the rows of its table
+data: {}          # its settings, such as root
+cache: true       # keep extracted features for later runs
+cache_gb: null    # the cache's size cap; null: the cache's own default

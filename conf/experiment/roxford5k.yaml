@@ -1,0 +1,4 @@
+# @package _global_
+# Revisited Oxford, under its Easy, Medium and Hard protocols.
+experiment: roxford5k
+methods: [bovw, bovw_bisift, instance]

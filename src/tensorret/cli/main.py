@@ -1,0 +1,66 @@
+"""The entry point: arguments in, an exit code out, and no traceback for what a user can put right."""
+
+import gc
+import io
+import os
+import sqlite3
+import sys
+from collections.abc import Sequence
+
+from tensorret.cli.arguments import parse_arguments
+from tensorret.cli.usage import help_text
+from tensorret.core import progress
+from tensorret.core.errors import TensorretError
+
+FAILED = 1
+INTERRUPTED = 130  # what a shell reports for Ctrl-C
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, by default this process's own, and return its exit code."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    progress.show()
+    try:
+        _run(sys.argv[1:] if argv is None else argv, own_process=argv is None)
+        sys.stdout.flush()
+    except TensorretError as error:
+        return _fail(str(error))
+    except KeyboardInterrupt:
+        return _fail("Interrupted. Run the same command to go on; finished work is kept.", INTERRUPTED)
+    except BrokenPipeError:  # as under `| head`; the files are written before anything is printed
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (OSError, sqlite3.OperationalError) as error:
+        return _fail(f"{error}. Check the path, its permissions and the free space, then run again.")
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and type(error).__name__ != "OutOfMemoryError":
+            raise
+        return _fail("Out of memory. Free some, or choose another device=, then run again.")
+    finally:
+        progress.show(False)
+    return 0
+
+
+def _run(argv: Sequence[str], own_process: bool) -> None:
+    arguments = parse_arguments(argv)
+    if arguments.help:
+        print(help_text(arguments))
+        return
+    # Imports make a million objects and no garbage. Walking them, now and at exit, would only add time.
+    if own_process:
+        gc.disable()
+    from tensorret.cli.config import read_configs
+    from tensorret.cli.runner import run_all
+
+    if own_process:
+        gc.freeze()
+        gc.enable()
+    run_all(read_configs(arguments), show_only=arguments.cfg is not None)
+    if own_process:
+        gc.freeze()
+
+
+def _fail(message: str, code: int = FAILED) -> int:
+    print(f"tensorret: {message}", file=sys.stderr)
+    return code
