@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -12,7 +13,7 @@ from tensorret.data.folders import Listing, Skipped, existing_folder, find_image
 from tensorret.data.formats import SUFFIXES
 from tensorret.data.images import load_picture
 from tensorret.data.pickles import read_plain_pickle
-from tensorret.data.tables import read_names
+from tensorret.data.tables import read_name_lines
 
 # For each protocol of the revisited sets, the lists that count and those that are taken out of a ranking.
 REVISITED = {
@@ -83,7 +84,7 @@ def load_oxford(root: Path) -> Benchmark:
     for file in files:
         name = file.name.removesuffix("_query.txt")
         good, ok, junk = (
-            stems.names(read_names(file.with_name(f"{name}_{kind}.txt"))) for kind in ("good", "ok", "junk")
+            stems.listed(file.with_name(f"{name}_{kind}.txt")) for kind in ("good", "ok", "junk")
         )
         image, box = _query_line(file)
         queries.append(Query(printable(name), stems.path(image), Truth(good | ok, junk - good - ok), box))
@@ -173,8 +174,13 @@ class _Stems:
             raise TensorretError(f"The ground truth's {text} could be {names[0]} or {names[1]}. Remove one.")
         return names[0]
 
-    def names(self, texts: Iterable[str]) -> frozenset[str]:
-        return frozenset(map(self.name, texts))
+    def listed(self, file: Path) -> frozenset[str]:
+        """The images that a file lists. One may be absent, but a line of prose must not pass for one."""
+        lines = read_name_lines(file)
+        for text, line in lines.items():
+            if _stem(text) not in self._names and re.search(r"[\s,;:]", text):
+                raise TensorretError(f"{file}, line {line}: {text!r} is not an image. Keep one name a line.")
+        return frozenset(map(self.name, lines))
 
     def path(self, text: str) -> Path:
         """An absent image gets a path too, and is skipped like any file that cannot be read."""
@@ -195,13 +201,13 @@ def _images_of(root: Path) -> Listing:
 
 
 def _query_line(file: Path) -> tuple[str, Box]:
-    line = next(iter(read_names(file)), "")
-    words = re.split(r"[\s;]+" if re.search(r"[\s;]\d", line) else ",", line)
-    try:
-        x1, y1, x2, y2 = (float(word.rstrip(",").replace(",", ".")) for word in words[1:][-4:])
-    except ValueError:
-        raise TensorretError(f"{file}, line 1: {line!r} must read: image x1 y1 x2 y2.") from None
-    return " ".join(words[:-4]).rstrip(",").removeprefix("oxc1_"), (x1, y1, x2, y2)
+    lines = read_name_lines(file)
+    for text in lines:
+        words = re.split(r"[\s;]+" if re.search(r"[\s;]\d", text) else ",", text)
+        with suppress(ValueError):
+            x1, y1, x2, y2 = (float(word.rstrip(",").replace(",", ".")) for word in words[1:][-4:])
+            return " ".join(words[:-4]).rstrip(",").removeprefix("oxc1_"), (x1, y1, x2, y2)
+    raise TensorretError(f"{file}, line {max(lines.values(), default=1)}: it must read: image x1 y1 x2 y2.")
 
 
 def _among(name: str, group: Iterable[str], listing: Listing) -> Query:

@@ -89,15 +89,21 @@ def read_boxes(path: str | os.PathLike[str]) -> dict[str, Box]:
 
 def read_names(path: str | os.PathLike[str]) -> list[str]:
     """Read one name a line, without repeats. Blank lines, `#` comments and a header are passed over."""
-    names = []
-    for _, text in _lines(path):
+    return list(read_name_lines(path))
+
+
+def read_name_lines(path: str | os.PathLike[str]) -> dict[str, int]:
+    """The same names, each with the line on which it first stands."""
+    titles = {*_IMAGE, *_CANDIDATE_COLUMNS["query"], "queries", "images"}
+    names: dict[str, int] = {}
+    for line, text in _lines(path):
         text = text.strip().rstrip(_DELIMITERS)
         name = clean_name(text[1:-1].replace('""', '"') if re.fullmatch('".*"', text) else text)
-        if name and not name.startswith("# "):
-            names.append(name)
-    titles = {*_IMAGE, *_CANDIDATE_COLUMNS["query"], "queries", "images"}
-    start = next((i + 1 for i, name in enumerate(names[:HEADER_LINES]) if _title(name) in titles), 0)
-    return list(dict.fromkeys(names[start:]))
+        if _title(name) in titles and not any("." in earlier for earlier in names):
+            names.clear()  # what stands above a header is a title
+        elif name and not name.startswith("# ") and _title(name) not in titles:
+            names.setdefault(name, line)
+    return names
 
 
 def clean_name(text: str) -> str:

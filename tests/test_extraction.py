@@ -1,0 +1,138 @@
+"""Batched extraction, with and without the cache."""
+
+import os
+from dataclasses import dataclass
+
+import pytest
+import torch
+from PIL import Image
+
+from tensorret import extraction
+from tensorret.core.errors import TensorretError
+from tensorret.core.features import Features
+from tensorret.core.ragged import Ragged
+from tensorret.core.stages import Extractor
+from tensorret.data import images
+from tensorret.extraction import Item, extract_all, extract_batches
+from tensorret.store.cache import FeatureCache
+
+CPU = torch.device("cpu")
+SEEN = []
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopRow(Extractor):
+    """The first row of pixels, so that an image of width n owns n rows."""
+
+    field: str = "row"
+    room: int = 1000
+
+    def extract(self, pictures, device):
+        if len(pictures) > self.room:
+            raise torch.OutOfMemoryError
+        SEEN.extend(pictures)
+        return Features({self.field: Ragged.from_list([p.pixels[0, 0].to(device) for p in pictures])})
+
+
+@pytest.fixture
+def items(tmp_path):
+    SEEN.clear()
+    for i in range(40):
+        Image.new("L", (i + 1, 3), i).save(tmp_path / f"{i}.png")
+    return [Item(str(i), tmp_path / f"{i}.png") for i in range(40)]
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return FeatureCache(tmp_path / "cache")
+
+
+def rows(batch):
+    return [batch.features["row"][i].tolist() for i in range(len(batch.names))]
+
+
+@pytest.mark.parametrize("room", [1000, 3])
+def test_features_keep_the_order_of_the_items(items, device, room):
+    items[3].image.write_bytes(b"")
+    batch = extract_all({"a": TopRow(room=room)}, items[::-1], device)
+    kept = [i for i in range(39, -1, -1) if i != 3]
+    assert batch.names == list(map(str, kept))
+    assert rows(batch) == [[i] * (i + 1) for i in kept]
+    assert batch.features["region"].values.tolist() == [[0, 0, i + 1, 3] for i in kept]
+    assert bytes(batch.features["digest"][0][0].tolist()) == images.content_digest(items[39].image)
+    assert [(skip.image, skip.reason) for skip in batch.skipped] == [("3", "empty file")]
+
+
+def test_no_usable_item_still_gives_every_field(tmp_path):
+    for items in ([], [Item("gone", tmp_path / "gone.jpg")]):
+        features = extract_all({"a": TopRow()}, items, CPU).features
+        assert (len(features), set(features.fields)) == (0, {"region", "digest", "row"})
+
+
+def test_look_ahead_is_bounded_and_a_file_deleted_meanwhile_is_skipped(items, monkeypatch):
+    monkeypatch.setattr(extraction, "_batch_size", lambda *arguments: 4)
+    batches = extract_batches({"a": TopRow()}, items, CPU)
+    next(batches)
+    for item in items[8:]:
+        item.image.unlink()
+    assert [skip.image for batch in batches for skip in batch.skipped] == [item.name for item in items[8:]]
+
+
+def test_one_read_and_one_decode_for_each_size(items, monkeypatch):
+    calls = []
+    for name in ("read_file", "open_bytes"):
+        real = getattr(images, name)
+        monkeypatch.setattr(images, name, lambda x, name=name, real=real: calls.append(name) or real(x))
+    extract_all({"a": TopRow(), "b": TopRow(field="b"), "c": TopRow(field="c", max_side=8)}, items[:1], CPU)
+    assert calls == ["read_file", "open_bytes", "open_bytes"]
+
+
+def test_a_bad_box_ends_the_run_and_names_its_image(items):
+    with pytest.raises(TensorretError, match=r"^q: The box \[50,0,60,2\]"):
+        extract_all({"a": TopRow()}, [*items, Item("q", items[9].image, (50, 0, 60, 2))], CPU)
+
+
+def test_the_cache_goes_by_content_box_and_settings(items, cache):
+    def extracted(extractor, items):
+        SEEN.clear()
+        batch = extract_all({"a": extractor}, items, CPU, cache)
+        count, plain = len(SEEN), extract_all({"a": extractor}, items, CPU)
+        assert rows(batch) == rows(plain)
+        assert torch.equal(batch.features["region"].values, plain.features["region"].values)
+        return count
+
+    assert extracted(TopRow(), items[::2]) == 20
+    assert extracted(TopRow(), items) == 20
+    renamed = items[5].image.rename(items[5].image.with_name("moved.png"))
+    assert extracted(TopRow(), [Item("other", renamed)]) == 0
+    assert extracted(TopRow(max_side=4), items[9:10]) == 1
+    assert [extracted(TopRow(), [Item("q", renamed, (1, 0, 4, 2))]) for _ in range(2)] == [1, 0]
+    Image.new("L", (6, 3), 200).save(renamed)
+    assert extracted(TopRow(), [Item("other", renamed)]) == 1
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-3], lambda b: b[:-1] + bytes([b[-1] ^ 1])])
+def test_a_damaged_entry_is_extracted_again(items, cache, damage):
+    first = extract_all({"a": TopRow()}, items[:3], CPU, cache)
+    entry = next(cache.folder.rglob("*.features"))
+    entry.write_bytes(damage(entry.read_bytes()))
+    for _ in range(2):
+        assert rows(extract_all({"a": TopRow()}, items[:3], CPU, cache)) == rows(first)
+    assert len(SEEN) == 4
+
+
+def test_the_least_recently_used_entries_go_and_nothing_else(tmp_path):
+    cache, keys = FeatureCache(tmp_path, gigabytes=35_000e-9), [f"{i:032x}" for i in range(4)]
+    for age, key in enumerate(keys[:3]):
+        cache.put(key, {"a": torch.zeros(2500)})
+        os.utime(next(tmp_path.rglob(f"{key}.*")), (age, age))
+    (other := tmp_path / "00" / "notes.txt").write_text("mine")
+    os.utime(other, (0, 0))
+    cache.get(keys[0])
+    cache.put(keys[3], {"a": torch.zeros(2500)})
+    assert [cache.get(key) is not None for key in keys] == [True, False, True, True]
+    assert other.exists()
+
+
+def test_a_cache_that_cannot_be_written_does_not_end_the_run(items):
+    assert len(extract_all({"a": TopRow()}, items, CPU, FeatureCache(items[0].image / "x")).names) == 40
