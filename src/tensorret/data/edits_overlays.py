@@ -3,40 +3,11 @@
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-_WORDS = [
-    "when",
-    "you",
-    "finally",
-    "see",
-    "the",
-    "whole",
-    "city",
-    "from",
-    "above",
-    "and",
-    "nobody",
-    "believes",
-    "it",
-    "was",
-    "taken",
-    "on",
-    "monday",
-    "breaking",
-    "news",
-    "live",
-    "tonight",
-    "best",
-    "summer",
-    "ever",
-    "wait",
-    "for",
-    "this",
-    "one",
-    "weekend",
-    "plans",
-    "never",
-    "again",
-]
+_WORDS = (
+    "when", "you", "finally", "see", "the", "whole", "city", "from", "above", "and", "nobody", "believes",
+    "it", "was", "taken", "on", "monday", "breaking", "news", "live", "tonight", "best", "summer", "ever",
+    "wait", "for", "this", "one", "weekend", "plans", "never", "again",
+)  # fmt: skip
 _BRANDS = ("PhotoVault", "StockHarbor", "PixMarket", "ImageDepot", "DailyLens", "SnapWire", "FrameBank")
 
 
