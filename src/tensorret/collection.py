@@ -160,6 +160,8 @@ class Collection(SegmentReader):
         for name, scorer in reversed(self._pair_scorers().items()):
             ids, local = pairs[:, 1].to(self.device).unique(return_inverse=True)
             images = scorer.load(ids, self._before(name), self.model(name))
+            if "frames" in queries:  # only drawing needs them, so not every scorer reads them
+                images |= self.read(["frames"], ids)
             local = torch.stack([pairs[:, 0].to(self.device), local], dim=1)
             if (points := scorer.correspondences(queries.to(self.device), images, local)) is not None:
                 return points

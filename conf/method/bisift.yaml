@@ -1,0 +1,4 @@
+# The copy paper: match BiSIFT codes against every image.
+defaults: [sift]
+match:
+  field: bisift

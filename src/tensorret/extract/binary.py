@@ -1,0 +1,37 @@
+"""What byte SIFT is turned into: RootSIFT, BiSIFT, BIG-OH and its mirror image."""
+
+import torch
+from torch import Tensor
+
+from tensorret.ops.bits import pack_bits
+
+
+def binarize(descriptors: Tensor) -> Tensor:
+    """Pack SIFT into BiSIFT codes (Eq. 5): bit i is set where element i >= element i + 1.
+
+    Args:
+        descriptors: [T, 128] uint8, cell-major.
+
+    Returns:
+        [T, 16] uint8. The last of the 128 bits is always zero.
+    """
+    bits = torch.zeros(descriptors.shape, dtype=torch.bool, device=descriptors.device)
+    bits[:, :-1] = descriptors[:, :-1] >= descriptors[:, 1:]
+    return pack_bits(bits)
+
+
+def binarize_cells(descriptors: Tensor) -> Tensor:
+    """Pack [T, 128] SIFT into [T, 16] BIG-OH codes, where a cell's last bin is compared with its first."""
+    cells = descriptors.unflatten(1, (16, 8))
+    return pack_bits((cells >= cells.roll(-1, 2)).flatten(1))
+
+
+def mirror(descriptors: Tensor) -> Tensor:
+    """The SIFT of each patch flipped about its x axis: rows of cells reverse, and so do directions."""
+    return descriptors.unflatten(1, (4, 4, 8)).flip(1, 3).roll(1, 3).flatten(1)
+
+
+def is_left_handed(descriptors: Tensor) -> Tensor:
+    """[T] bool that `mirror` inverts, but for ties: whether more gradient points to one side than the other."""
+    directions = descriptors.unflatten(1, (16, 8)).sum(1, dtype=torch.int16)
+    return directions[:, 1:4].sum(1) < directions[:, 5:].sum(1)

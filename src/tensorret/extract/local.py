@@ -1,0 +1,157 @@
+"""Affine-covariant keypoints and their SIFT descriptors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from tensorret.core.devices import in_batches, memory_budget
+from tensorret.core.errors import TensorretError
+from tensorret.core.features import Features, Picture
+from tensorret.core.ragged import Ragged
+from tensorret.core.stages import Extractor
+from tensorret.core.threads import parallel_map
+from tensorret.extract.binary import binarize, binarize_cells, is_left_handed, mirror
+from tensorret.extract.upload import stack_pixels
+from tensorret.ops.backend import kernel_module
+from tensorret.ops.keypoints import find_keypoints
+from tensorret.ops.patches import PATCH, adapt_shapes, compose, describe, orientations
+from tensorret.ops.scale_space import BASE_BLUR, STEPS, ScaleSpace
+
+MAX_KEYPOINTS = 50_000
+REGION = 3 * math.sqrt(3)  # half the side of the described patch, in units of the keypoint's scale
+SPARE = 1.25  # candidates tried for each keypoint wanted, since some shapes do not converge
+# Pixel spacing and blur of the window for shape and orientation, and blur of the described patch, in scales.
+WINDOW_STEP, WINDOW_BLUR, PATCH_BLUR = 0.75, 0.7, 0.5
+BYTES_PER_PIXEL = 160  # of working memory, in the torch form
+
+CODES = {"bisift": binarize, "bigoh": binarize_cells}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalFeatures(Extractor):
+    """Harris-Affine or Hessian-Affine keypoints, strongest first.
+
+    Writes `sift` [T, 128] uint8, each of `codes` as [T, 16] uint8, and `frames` [T, 2, 3], which map
+    the square from -1 to 1 onto each described region, in pixels of the original.
+
+    Attributes:
+        keypoints: The most that one image keeps.
+        threshold: The least contrast of a keypoint, in grey levels.
+        min_scale: The finest scale searched, in pixels at working size.
+        scale_bias: Keypoints are ranked by contrast × scale^scale_bias. Above zero, more of those
+            kept survive shrinking and blur.
+        min_side: A picture with a shorter long side is enlarged to this, by at most three times.
+        upright: Assume that vertical lines stay vertical, in place of rotation invariance.
+        mirror_invariant: Flip each patch to one handedness, so that a mirrored picture gives the
+            same descriptors. A flipped frame has a negative determinant.
+    """
+
+    response: Literal["harris", "hessian"] = "harris"
+    keypoints: int = 2700
+    threshold: float = 1.5
+    min_scale: float = 2.0
+    scale_bias: float = 0.0
+    min_side: int = 0
+    upright: bool = False
+    mirror_invariant: bool = False
+    codes: tuple[Literal["bisift", "bigoh"], ...] = ("bisift",)
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.keypoints <= MAX_KEYPOINTS:
+            raise TensorretError(f"keypoints must be from 1 to {MAX_KEYPOINTS:,}, not {self.keypoints:,}.")
+        if self.threshold <= 0 or self.min_scale <= 0:
+            raise TensorretError("threshold and min_scale must be above zero.")
+        if self.upright and self.mirror_invariant:
+            raise TensorretError("mirror_invariant needs oriented keypoints: set upright=false.")
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return ("sift", "frames", *self.codes)
+
+    def extract(self, pictures: Sequence[Picture], device: torch.device) -> Features:
+        if kernel_module(device) == "cpu":  # one image a thread keeps its scale space in cache
+            return Features.cat(parallel_map(lambda picture: self._extract([picture], device), pictures))
+        height, width = (max(picture.pixels.shape[axis] for picture in pictures) for axis in (1, 2))
+        size = memory_budget(device) // (BYTES_PER_PIXEL * max(height * width, self.min_side**2))
+        return Features.cat(
+            list(in_batches(lambda s: self._extract(pictures[s], device), len(pictures), size))
+        )
+
+    def _extract(self, pictures: Sequence[Picture], device: torch.device) -> Features:
+        pixels = [self._enlarged(picture.pixels) for picture in pictures]
+        sizes = [(plane.shape[2], plane.shape[1]) for plane in pixels]
+        space = ScaleSpace.build(stack_pixels(pixels, device)[:, 0], sizes)
+        images, frames, scales = self._detect(space)
+
+        planes, windows = _in_planes(space, images, frames, scales * WINDOW_BLUR, WINDOW_STEP)
+        shapes, converged = adapt_shapes(space.data, planes, windows)
+        kept = converged.nonzero()[:, 0]
+        kept = kept[_places(images[kept], len(pictures)) < self.keypoints]
+        images, frames, scales, shapes = images[kept], frames[kept], scales[kept], shapes[kept]
+        frames = compose(frames, shapes)
+        if not self.upright:
+            angles = orientations(space.data, planes[kept], compose(windows[kept], shapes))
+            cos, sin = angles.cos(), angles.sin()
+            frames = compose(frames, torch.stack([cos, -sin, sin, cos], dim=1).view(-1, 2, 2))
+
+        sift = describe(
+            space.data, *_in_planes(space, images, frames, scales * PATCH_BLUR, 2 * REGION / PATCH)
+        )
+        if self.mirror_invariant:
+            flipped = is_left_handed(sift)
+            sift = torch.where(flipped[:, None], mirror(sift), sift)
+            frames[:, :, 1] *= torch.where(flipped, -1, 1)[:, None]
+
+        regions = torch.tensor([picture.region for picture in pictures], dtype=torch.float32, device=device)
+        frames[:, :, :2] *= REGION
+        frames[:, :, 2] += 0.5  # from pixel centres to pixel corners
+        frames *= ((regions[:, 2:] - regions[:, :2]) / space.sizes[0])[images, :, None]
+        frames[:, :, 2] += regions[images, :2]
+        rows = Ragged.from_owners(sift, images, len(pictures))
+        codes = {name: rows.like(CODES[name](sift)) for name in self.codes}
+        return Features({"sift": rows, "frames": rows.like(frames), **codes})
+
+    def _enlarged(self, pixels: Tensor) -> Tensor:
+        factor = min(self.min_side / max(pixels.shape), 3)
+        if factor <= 1:
+            return pixels
+        size = [round(side * factor) for side in pixels.shape[1:]]
+        return torch.nn.functional.interpolate(pixels[None], size, mode="bicubic", antialias=True)[0]
+
+    def _detect(self, space: ScaleSpace) -> tuple[Tensor, Tensor, Tensor]:
+        """The best candidates of each image: [T] images, [T, 2, 3] round frames of one scale, [T] scales."""
+        finest = max(1, round(STEPS * math.log2(self.min_scale / BASE_BLUR)))
+        found = [torch.zeros(0, 6, device=space.data.device)]
+        for octave, (levels, sizes) in enumerate(zip(space.octaves, space.sizes, strict=True)):
+            if (first := max(1, finest - STEPS * octave)) <= STEPS:
+                points = find_keypoints(levels, sizes, self.response == "harris", self.threshold, first)
+                found.append(torch.nn.functional.pad(points, (0, 1), value=octave))
+        images, x, y, level, contrast, octaves = torch.cat(found).unbind(1)
+        images, spacing = images.long(), torch.exp2(octaves)
+        scales = BASE_BLUR * torch.exp2(level / STEPS) * spacing
+        order = (octaves < space.depths[images]).nonzero()[:, 0]
+        order = order[(contrast * scales**self.scale_bias)[order].argsort(descending=True, stable=True)]
+        order = order[images[order].argsort(stable=True)]
+        order = order[_places(images[order], len(space.depths)) < SPARE * self.keypoints + 8]
+        zero, scales, spacing = torch.zeros_like(x[order]), scales[order], spacing[order]
+        frames = torch.stack([scales, zero, x[order] * spacing, zero, scales, y[order] * spacing], dim=1)
+        return images[order], frames.view(-1, 2, 3), scales
+
+
+def _places(images: Tensor, count: int) -> Tensor:
+    """The place of each row among those of its image."""
+    return Ragged.from_owners(images, images, count).positions()
+
+
+def _in_planes(
+    space: ScaleSpace, images: Tensor, frames: Tensor, blurs: Tensor, step: float
+) -> tuple[Tensor, Tensor]:
+    """The planes of the given blurs, and frames in their pixels for patches with `step` scales a pixel."""
+    planes, zoom = space.locate(images, blurs)
+    frames = frames * zoom[:, None, None]
+    frames[:, :, :2] *= step
+    return planes, frames

@@ -1,0 +1,79 @@
+"""Blurring in Numba, one row at a time so that the pass between the two directions stays in cache."""
+
+import numpy as np
+from numpy import ndarray
+from torch import Tensor
+
+from tensorret.ops.scale_space import gaussian_taps
+from tensorret.ops.simd import LANES, inline, kernel, load, store
+
+
+def blur(planes: Tensor, sizes: Tensor, sigma: float, out: Tensor) -> None:
+    _blur(planes.numpy(), sizes.numpy(), np.array(gaussian_taps(sigma), np.float32), out.numpy())
+
+
+def subsample(planes: Tensor, step: int, out: Tensor) -> None:
+    _subsample(planes.contiguous().numpy(), step, out.numpy())
+
+
+@kernel
+def _subsample(planes: ndarray, step: int, out: ndarray) -> None:
+    width = (planes.shape[2] + step - 1) // step
+    for image in range(len(planes)):
+        for y in range(out.shape[1]):
+            source, target = planes[image, y * step], out[image, y]
+            if step == 1:
+                for x in range(width):
+                    target[x] = source[x]
+            else:
+                for x in range(width):
+                    target[x] = source[np.uint64(x * step)]
+            target[width:] = 0
+
+
+@inline
+def blur_line(
+    source: ndarray,
+    starts: ndarray,
+    width: int,
+    stride: int,
+    taps: ndarray,
+    line: ndarray,
+    out: ndarray,
+    at: int,
+) -> None:
+    """Blur one row into `out` at `at`, given where in `source` each row of its window starts."""
+    radius = len(taps) - 1
+    # Two vectors a step hide the loop over taps. At the end of a row the second repeats the first.
+    for x in range(0, stride, 2 * LANES):
+        z = min(x + LANES, stride - LANES)
+        left, right = load(source, starts[radius] + x) * taps[0], load(source, starts[radius] + z) * taps[0]
+        for tap in range(1, radius + 1):
+            above, below = starts[np.uint64(radius - tap)], starts[np.uint64(radius + tap)]
+            left += (load(source, above + x) + load(source, below + x)) * taps[tap]
+            right += (load(source, above + z) + load(source, below + z)) * taps[tap]
+        store(line, radius + x, left)
+        store(line, radius + z, right)
+    for tap in range(radius):
+        line[tap], line[radius + width + tap] = line[radius], line[radius + width - 1]
+    for x in range(radius, stride + radius, 2 * LANES):
+        z = min(x + LANES, stride + radius - LANES)
+        left, right = load(line, x) * taps[0], load(line, z) * taps[0]
+        for tap in range(1, radius + 1):
+            left += (load(line, x - tap) + load(line, x + tap)) * taps[tap]
+            right += (load(line, z - tap) + load(line, z + tap)) * taps[tap]
+        store(out, at + x - radius, left)
+        store(out, at + z - radius, right)
+
+
+@kernel
+def _blur(planes: ndarray, sizes: ndarray, taps: ndarray, out: ndarray) -> None:
+    radius, rows, stride = len(taps) - 1, planes.shape[1], planes.shape[2]
+    line, starts = np.zeros(stride + 2 * radius, np.float32), np.empty(2 * radius + 1, np.int64)
+    for image in range(len(planes)):
+        width, height = sizes[image]
+        for y in range(height):
+            for tap in range(2 * radius + 1):
+                starts[tap] = (image * rows + min(max(y + tap - radius, 0), height - 1)) * stride
+            blur_line(planes, starts, width, stride, taps, line, out, starts[radius])
+        out[image, height:] = 0

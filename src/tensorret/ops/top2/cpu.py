@@ -1,0 +1,204 @@
+"""Top-2 in Numba. Lanes are query rows, so a database row is read once for 32 of them.
+
+Distance and index share one int32 key, which makes best and second best three min or max operations.
+The index has few bits, so the database is taken in blocks, which also keeps it in cache.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy import ndarray
+from torch import Tensor
+
+from tensorret.core.threads import parallel_ranges, width
+from tensorret.ops.simd import LANES, Vector, inline, ints, kernel, load, maximum, minimum, store, where
+from tensorret.ops.simd_bytes import add_bit_counts, dot_bytes
+from tensorret.ops.top2 import CODE_BYTES, FAR, Top2, split_spans
+
+TILE = 256  # query rows of one task
+GROUP = 2 * LANES
+CODE_BITS = 12  # of a key, for the index; `add_bit_counts` counts above them
+SIFT_BITS = 8
+NO_KEY = 0x7FFFFFFF
+SIGN_BITS = -0x7F7F7F80  # flipping them takes 128 from each of four bytes
+
+
+def fill_top2(queries: Tensor, database: Tensor, spans: Tensor, out: Top2) -> None:
+    tiles = split_spans(spans, TILE).numpy()
+    left, right = queries.numpy().view(np.int32), database.numpy().view(np.int32)
+    distances, indices = out.distances.numpy(), out.indices.numpy()
+    run = _hamming_tiles if queries.shape[1] == CODE_BYTES else _l2_tiles
+    if len(spans) == 1 and len(tiles) < width() and len(database) >= 1 << 17:
+        _split_database(run, left, right, tiles, distances, indices)
+        return
+    work = int(tiles[:, 1] @ tiles[:, 3]) * queries.shape[1]
+    grain = max(1, (len(tiles) << 24) // max(work, 1))  # waking a thread takes as long as a small search
+    parallel_ranges(lambda a, b: run(left, right, tiles[a:b], distances, indices), len(tiles), grain)
+
+
+def _split_database(
+    run: Callable[..., None],
+    left: ndarray,
+    right: ndarray,
+    tiles: ndarray,
+    distances: ndarray,
+    indices: ndarray,
+) -> None:
+    """With too few queries to share out, each thread takes a part of the database."""
+    keys = []
+
+    def search(start: int, end: int) -> None:
+        part, found, places = tiles.copy(), distances.copy(), indices.copy()
+        part[:, 2] += start
+        part[:, 3] = end - start
+        run(left, right, part, found, places)
+        keys.append(found.astype(np.int64) << 32 | np.where(places < 0, 0, places + start))
+
+    parallel_ranges(search, int(tiles[0, 3]), 1 << 16)
+    best = np.sort(np.concatenate(keys, axis=1), axis=1)[:, :2]
+    distances[:] = best >> 32
+    indices[:] = np.where(distances == FAR, -1, best & 0xFFFFFFFF)
+
+
+@inline
+def _push(best: Vector, second: Vector, key: Vector) -> tuple[Vector, Vector]:
+    return minimum(best, key), minimum(second, maximum(best, key))
+
+
+@inline
+def _merge(state: ndarray, row: int, keys: tuple[Vector, Vector], shift: int, block: int) -> None:
+    """Fold a block's two best keys into the [4, TILE] running distances and indices of 16 rows."""
+    for key in keys:
+        distance = where(key < NO_KEY, key >> shift, FAR)
+        index = (key & ((1 << shift) - 1)) + block
+        best, second = load(state, row), load(state, TILE + row)
+        nearest, runner_up = load(state, 2 * TILE + row), load(state, 3 * TILE + row)
+        store(state, row, minimum(best, distance))
+        store(state, TILE + row, minimum(second, maximum(best, distance)))
+        store(state, 2 * TILE + row, where(distance < best, index, nearest))
+        store(
+            state, 3 * TILE + row, where(distance < best, nearest, where(distance < second, index, runner_up))
+        )
+
+
+@inline
+def _reset(state: ndarray) -> None:
+    for row in range(0, 2 * TILE, LANES):
+        store(state, row, ints(FAR))
+        store(state, 2 * TILE + row, ints(-1))
+
+
+@inline
+def _write(state: ndarray, row: int, bias: int, distances: ndarray, indices: ndarray, target: int) -> None:
+    for place in range(2):
+        if state[2 + place, row] >= 0:
+            distances[target, place] = state[place, row] + bias
+            indices[target, place] = state[2 + place, row]
+
+
+@inline
+def _code_words(columns: ndarray, row: int) -> tuple[Vector, Vector, Vector, Vector]:
+    a, b = load(columns, row), load(columns, TILE + row)
+    return a, b, a ^ b ^ load(columns, 2 * TILE + row), load(columns, 3 * TILE + row)
+
+
+@inline
+def _code_key(words: tuple[Vector, ...], block: ndarray, at: int) -> Vector:
+    """A carry-save adder turns three words into ones and twos, which saves one of four bit counts."""
+    a, b, ones = words[0] ^ block[at, 0], words[1] ^ block[at, 1], words[2] ^ block[at, 2]
+    twos = (a & b) | ((a ^ b) & (ones ^ -1))
+    return add_bit_counts(ints(block[at, 4]), ones, words[3] ^ block[at, 3], twos)
+
+
+@kernel
+def _hamming_tiles(
+    left: ndarray, right: ndarray, tiles: ndarray, distances: ndarray, indices: ndarray
+) -> None:
+    columns, state = np.zeros((4, TILE), np.int32), np.empty((4, TILE), np.int32)
+    block, loaded = np.empty((1 << CODE_BITS, 5), np.int32), (-1, -1)
+    for tile in range(len(tiles)):
+        start, count, first, size, target = tiles[tile]
+        for row in range(count):
+            for word in range(4):
+                columns[word, row] = left[start + row, word]
+        _reset(state)
+        for base in range(0, size, 1 << CODE_BITS):
+            rows = min(size - base, 1 << CODE_BITS)
+            if loaded != (first + base, rows):
+                loaded = (first + base, rows)
+                codes = right[first + base :]
+                for at in range(rows):
+                    block[at, 0], block[at, 1], block[at, 3] = codes[at, 0], codes[at, 1], codes[at, 3]
+                    block[at, 2], block[at, 4] = codes[at, 0] ^ codes[at, 1] ^ codes[at, 2], at
+            for row in range(0, count, GROUP):
+                low, high = _code_words(columns, row), _code_words(columns, row + LANES)
+                keys_low = keys_high = (ints(NO_KEY), ints(NO_KEY))
+                for at in range(rows):
+                    keys_low = _push(*keys_low, _code_key(low, block, at))
+                    keys_high = _push(*keys_high, _code_key(high, block, at))
+                _merge(state, row, keys_low, CODE_BITS, base)
+                _merge(state, row + LANES, keys_high, CODE_BITS, base)
+        for row in range(count):
+            _write(state, row, 0, distances, indices, target + row)
+
+
+@inline
+def _shifted_norm(rows: ndarray, row: int) -> int:
+    """The sum of x·(x - 256) over a row's bytes."""
+    norm = 0
+    for column in range(128):
+        value = np.int32(rows[row, column])
+        norm = np.int32(norm + value * (value - 256))
+    return norm
+
+
+@inline
+def _accumulate(sums: tuple[Vector, Vector], word: int, low: Vector, high: Vector) -> tuple[Vector, Vector]:
+    return dot_bytes(sums[0], ints(word), low), dot_bytes(sums[1], ints(word), high)
+
+
+@kernel
+def _l2_tiles(left: ndarray, right: ndarray, tiles: ndarray, distances: ndarray, indices: ndarray) -> None:
+    """|a - b|² is |a|² + b·(b - 256) - 2 b·(a - 128), whose last product is unsigned by signed bytes."""
+    columns, state = np.zeros((TILE // GROUP, 32, GROUP), np.int32), np.empty((4, TILE), np.int32)
+    bases, loaded = np.empty(1 << SIFT_BITS, np.int32), (-1, -1)
+    left_bytes, right_bytes = left.view(np.uint8), right.view(np.uint8)
+    for tile in range(len(tiles)):
+        start, count, first, size, target = tiles[tile]
+        for row in range(count):
+            for word in range(32):
+                columns[row >> 5, word, row & 31] = left[start + row, word] ^ SIGN_BITS
+        _reset(state)
+        for base in range(0, size, 1 << SIFT_BITS):
+            rows, origin = min(size - base, 1 << SIFT_BITS), first + base
+            if loaded != (origin, rows):
+                loaded = (origin, rows)
+                for at in range(rows):
+                    bases[at] = (_shifted_norm(right_bytes, origin + at) << SIFT_BITS) + at
+            for row in range(0, count, GROUP):
+                keys_low = keys_high = (ints(NO_KEY), ints(NO_KEY))
+                for at in range(0, rows, 4):
+                    r0, r1 = np.uint64(origin + at), np.uint64(origin + min(at + 1, rows - 1))
+                    r2, r3 = (
+                        np.uint64(origin + min(at + 2, rows - 1)),
+                        np.uint64(origin + min(at + 3, rows - 1)),
+                    )
+                    s0 = s1 = s2 = s3 = (ints(0), ints(0))
+                    for word in range(32):
+                        low = load(columns, (row + word) * GROUP)
+                        high = load(columns, (row + word) * GROUP + LANES)
+                        s0 = _accumulate(s0, right[r0, word], low, high)
+                        s1 = _accumulate(s1, right[r1, word], low, high)
+                        s2 = _accumulate(s2, right[r2, word], low, high)
+                        s3 = _accumulate(s3, right[r3, word], low, high)
+                    for step, sums in enumerate((s0, s1, s2, s3)):
+                        if at + step < rows:
+                            keys_low = _push(*keys_low, bases[at + step] - (sums[0] << (SIFT_BITS + 1)))
+                            keys_high = _push(*keys_high, bases[at + step] - (sums[1] << (SIFT_BITS + 1)))
+                _merge(state, row, keys_low, SIFT_BITS, base)
+                _merge(state, row + LANES, keys_high, SIFT_BITS, base)
+        for row in range(count):
+            norm = 0
+            for column in range(128):
+                norm = np.int32(norm + np.int32(left_bytes[start + row, column]) ** 2)
+            _write(state, row, norm, distances, indices, target + row)

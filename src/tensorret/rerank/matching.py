@@ -1,0 +1,95 @@
+"""Image-to-image matching of descriptors: the copy paper's Eq. 1 and 2."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from tensorret.core.features import Features, Tensors
+from tensorret.core.ragged import Ragged, offsets_of
+from tensorret.core.stages import PairScorer, PairScores
+from tensorret.ops.descriptors import root_sift
+from tensorret.ops.top2 import CODE_BYTES, FAR, hamming_top2, l2_top2, pair_spans
+
+
+@dataclass(frozen=True)
+class Matches:
+    """M matches of P pairs, in the order of the pairs.
+
+    Attributes:
+        pairs: [M] the pair that each belongs to.
+        query_rows: [M] rows of the queries' field.
+        image_rows: [M] rows of the images' field.
+        ratios: [M] nearest distance over second nearest, which is lower for a surer match.
+    """
+
+    pairs: Tensor
+    query_rows: Tensor
+    image_rows: Tensor
+    ratios: Tensor
+
+
+def match(
+    queries: Ragged, images: Ragged, pairs: Tensor, *, ratio: float, one_to_one: bool = False
+) -> Matches:
+    """Match each query row to its nearest image row, where that is under `ratio` times the second nearest.
+
+    Args:
+        queries: [T, 16] uint8 codes, compared by Hamming distance, or [T, 128] uint8, by Euclidean.
+        pairs: [P, 2] groups of `queries` and `images`.
+        one_to_one: Of the matches that share an image row, keep only the nearest.
+    """
+    spans = pair_spans(queries, images, pairs)
+    binary = queries.values.shape[1] == CODE_BYTES
+    distances, indices = (hamming_top2 if binary else l2_top2)(queries.values, images.values, spans)
+    best, second = distances.unbind(1)
+    rows = ((best < second * (ratio if binary else ratio**2)) & (second < FAR)).nonzero()[:, 0]
+    firsts = offsets_of(spans[:, 1])
+    owners = Ragged.from_counts(rows, torch.searchsorted(rows, firsts).diff()).owners()
+    best, second, nearest = best[rows], second[rows], indices[rows, 0]
+    if one_to_one:
+        targets = offsets_of(spans[:, 3])
+        slots, keys = targets[owners] + nearest, best.long() << 40 | rows
+        winners = keys.new_empty(int(targets[-1])).scatter_reduce_(0, slots, keys, "amin", include_self=False)
+        won = (winners[slots] == keys).nonzero()[:, 0]
+        rows, owners, best, second, nearest = rows[won], owners[won], best[won], second[won], nearest[won]
+    ratios = best / second if binary else (best / second).sqrt()
+    return Matches(owners, rows + (spans[:, 0] - firsts[:-1])[owners], spans[owners, 2] + nearest, ratios)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchCount(PairScorer):
+    """Scores a pair by its number of reliable matches.
+
+    Attributes:
+        ratio: S of Eq. 2, on distances and not their squares.
+        root: Compare RootSIFT in place of SIFT. Codes are compared as they are.
+    """
+
+    field: Literal["sift", "bisift", "bigoh"] = "bisift"
+    ratio: float = 0.8
+    one_to_one: bool = False
+    root: bool = False
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (self.field,)
+
+    def score(self, queries: Features, images: Features, pairs: Tensor, state: Tensors) -> PairScores:
+        owners = self._match(queries, images, pairs).pairs
+        return PairScores(Ragged.from_owners(owners, owners, len(pairs)).counts.float())
+
+    def correspondences(self, queries: Features, images: Features, pairs: Tensor) -> Ragged:
+        found = self._match(queries, images, pairs)
+        ends = [
+            queries["frames"].values[found.query_rows, :, 2],
+            images["frames"].values[found.image_rows, :, 2],
+        ]
+        return Ragged.from_owners(torch.cat(ends, dim=1), found.pairs, len(pairs))
+
+    def _match(self, queries: Features, images: Features, pairs: Tensor) -> Matches:
+        sides = [features[self.field] for features in (queries, images)]
+        if self.root and self.field == "sift":
+            sides = [rows.like(root_sift(rows.values)) for rows in sides]
+        return match(sides[0], sides[1], pairs, ratio=self.ratio, one_to_one=self.one_to_one)

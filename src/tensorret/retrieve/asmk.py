@@ -1,0 +1,76 @@
+"""ASMK*, the aggregated selective match kernel with binary signatures (Tolias, Avrithis and Jégou)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tensorret.core.features import Features, Tensors
+from tensorret.core.stages import Source
+from tensorret.ops.bits import pack_bits
+from tensorret.ops.postings import add_similarities, inverted_file
+from tensorret.ops.sums import sum_rows
+from tensorret.retrieve.words import UNIT, WordRetriever
+
+BITS = 128
+
+
+@dataclass(frozen=True, kw_only=True)
+class ASMK(WordRetriever):
+    """Writes each image's distinct `words`, and as `signatures` the signs of its rotated residuals in each.
+
+    With u = 1 - 2·Hamming/128, a shared word adds idf²·u^selectivity where u > 0.
+
+    Attributes:
+        query_words: How many near words each descriptor of a query goes to.
+    """
+
+    words: int = 65_536
+    query_words: int = 3
+    selectivity: float = 3.0
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return ("words", "signatures")
+
+    def fit(self, source: Source) -> Tensors:
+        # A Hadamard matrix with random signs rotates as well as a dense one, and keeps integers exact.
+        rotation = torch.ones(1, 1, device="cpu")
+        while len(rotation) < BITS:
+            rotation = torch.kron(rotation.new_tensor([[1, 1], [1, -1]]), rotation)
+        signs = torch.randint(
+            2, (BITS, 1), generator=torch.Generator().manual_seed(source.seed), device="cpu"
+        )
+        return super().fit(source) | {"rotation": (rotation * (2 * signs - 1)).to(source.device)}
+
+    def encode(self, model: Tensors, features: Features, *, query: bool) -> Features:
+        rows = features[self.field]
+        values = self.prepared(rows.values)
+        nearest = self.vocabulary(model).nearest(values, self.query_words if query else 1)
+        words, places = self.entries(rows, nearest)
+        counts = torch.bincount(places.flatten(), minlength=len(words.values))
+        residuals = sum_rows(values, places, len(counts)).float()
+        residuals.addcmul_(
+            model["centres"].index_select(0, words.values).float(), counts.float()[:, None], value=-1
+        )
+        with torch.autocast(values.device.type, enabled=False):
+            signatures = pack_bits(residuals @ model["rotation"] > 0)
+        return Features({"words": words, "signatures": words.like(signatures)})
+
+    def invert(self, model: Tensors, encoded: Features) -> Tensors:
+        words = encoded["words"]
+        scales = self.inverse_norms(words, _weights(model, words.values))
+        return inverted_file(words, encoded["signatures"].values, len(model["idf"])) | {"scales": scales}
+
+    def score(self, model: Tensors, shard: Tensors, encoded: Features) -> Tensor:
+        words = encoded["words"]
+        weights = _weights(model, words.values)
+        agreement = torch.linspace(1, -1, BITS + 1, device=weights.device).clamp(min=0)
+        table = (agreement**self.selectivity * UNIT).round().long()
+        sums = weights.new_zeros(len(words), len(shard["scales"]))
+        add_similarities(sums, shard, words, weights, encoded["signatures"].values, table)
+        return sums * shard["scales"] * (self.inverse_norms(words, weights)[:, None] / UNIT)
+
+
+def _weights(model: Tensors, words: Tensor) -> Tensor:
+    return (model["idf"].index_select(0, words).square() * UNIT).ceil().long()
