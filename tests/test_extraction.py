@@ -26,6 +26,7 @@ class TopRow(Extractor):
 
     field: str = "row"
     room: int = 1000
+    weights: str = ""
 
     def extract(self, pictures, device):
         if len(pictures) > self.room:
@@ -119,6 +120,14 @@ def test_a_damaged_entry_is_extracted_again(items, cache, damage):
     for _ in range(2):
         assert rows(extract_all({"a": TopRow()}, items[:3], CPU, cache)) == rows(first)
     assert len(SEEN) == 4
+
+
+def test_weights_replaced_in_place_are_other_settings(tmp_path):
+    keys = set()
+    for content in ("old", "newer"):
+        (tmp_path / "model").write_text(content)
+        keys.add(FeatureCache(tmp_path).key(b"", None, TopRow(weights=str(tmp_path)), CPU))
+    assert len(keys) == 2
 
 
 def test_the_least_recently_used_entries_go_and_nothing_else(tmp_path):

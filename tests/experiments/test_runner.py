@@ -131,7 +131,7 @@ def test_an_absent_positive_counts_as_missed(run, oxford):
 
 def test_nothing_usable_is_an_error(run, oxford):
     (oxford / "images/q.png").write_bytes(b"")
-    with pytest.raises(TensorretError, match="None of the queries can be used .tower_1: empty file"):
+    with pytest.raises(TensorretError, match=r"None of the queries can be used \(tower_1: empty file"):
         oxford5k.run(run, root=oxford)
 
 

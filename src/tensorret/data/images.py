@@ -98,7 +98,9 @@ class Original:
             wanted = [math.ceil(side * min(1, max_side / longest)) for side in size]
             if drafted := image.draft(mode, (wanted[0], wanted[1])):
                 shrink = drafted[1][2] / size[0]
-        with _huge if image.width * image.height > HUGE_PIXELS else nullcontext():
+        # A progressive JPEG holds all its coefficients, however small the result.
+        held = math.prod(size if image.info.get("progressive") else image.size)
+        with _huge if held > HUGE_PIXELS else nullcontext():
             _load(image)
             size = image.size if shrink == 1 else size  # some readers turn the picture as they load it
             turn, swap, flip_x, flip_y = _ORIENTATIONS.get(_orientation(image), (None, False, False, False))

@@ -45,15 +45,19 @@ class FeatureCache:
         self.limit = gigabytes * 1e9
         self._used: int | None = None
         self._writable = True
+        self._recipes: dict[Extractor, str] = {}
 
     def key(self, digest: bytes, box: Box | None, extractor: Extractor, device: torch.device) -> str:
         """Name an entry by everything that its features depend on, the extractor's code included."""
-        kind = type(extractor)
+        if extractor not in self._recipes:
+            kind, settings = type(extractor), dataclasses.asdict(extractor)
+            stamps = [
+                _stamps(Path(value)) for value in settings.values() if isinstance(value, str | Path) and value
+            ]
+            self._recipes[extractor] = ascii((kind.__qualname__, _code_digest(kind), settings, stamps))
         corners = None if box is None else [float(value) for value in box]
-        recipe = (kind.__qualname__, _code_digest(kind), dataclasses.asdict(extractor), corners)
-        return xxhash.xxh3_128_hexdigest(
-            digest + ascii((recipe, device.type, kernel_module(device))).encode()
-        )
+        recipe = f"{self._recipes[extractor]} {corners} {device.type} {kernel_module(device)}"
+        return xxhash.xxh3_128_hexdigest(digest + recipe.encode())
 
     def get(self, key: str) -> Tensors | None:
         path = self._path(key)
@@ -108,6 +112,15 @@ class FeatureCache:
                 path.unlink()
             used -= size
         return used
+
+
+def _stamps(path: Path) -> list[tuple[int, int]]:
+    """Sizes and times of the files that a setting names, if any: weights may be replaced in place."""
+    with suppress(OSError, RuntimeError):
+        path = path.expanduser()
+        files = sorted(path.iterdir()) if path.is_dir() else [path]
+        return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
+    return []
 
 
 @functools.cache
