@@ -163,7 +163,9 @@ def read_copy_set(folder: Path) -> CopySet:
     """Open a set that `write_copy_set` wrote."""
     with (folder / _TRUTH).open(encoding="utf-8", newline="") as file:
         cases = [Case(**row) for row in csv.DictReader(file)]
-    references = {path.name: path for path in sorted((folder / "references").glob("r*.jpg"))}
+    # The folder may also hold references of an earlier, larger set.
+    written = [folder / name for name in (folder / MANIFEST).read_text(encoding="utf-8").splitlines()]
+    references = {path.name: path for path in written if path.parent.name == "references"}
     return CopySet(references, {case.query: folder / "queries" / case.query for case in cases}, cases)
 
 
