@@ -20,8 +20,8 @@ SIDE = 640
 
 # A photo, and the edits that make a query of it.
 QUERIES = (
-    ("astronaut", ("zoom", "rotation", "caption")),
-    ("coffee", ("mirror", "camcording")),
+    ("astronaut", ("mirror", "camcording")),
+    ("coffee", ("zoom", "rotation", "caption")),
     ("chelsea", ("inset",)),
     ("rocket", ("aspect", "logo")),
     ("camera", ("viewpoint", "jpeg")),
