@@ -1,0 +1,118 @@
+"""The carvings paper's re-ranker, as published: a sequence of discriminative patches under two metrics."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tensorret.core.devices import in_batches, memory_budget
+from tensorret.core.errors import TensorretError
+from tensorret.core.features import Features, Tensors
+from tensorret.core.ragged import Ragged
+from tensorret.core.ranking import lookup
+from tensorret.core.stages import PairScores, Searchable
+from tensorret.rerank.two_metrics import TwoMetrics, extremes, log_similarity
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetiNeti(TwoMetrics):
+    """Compares two images slot by slot, where slot k holds each one's k-th most discriminative patch.
+
+    Its state holds the metrics and, for each image by `keys`, the key of its `farthest` image and the
+    rows of its `chosen` patches. An update chooses again only where the farthest image has changed.
+
+    Attributes:
+        patches: The length of the sequence. An image with fewer has zeros in the other slots.
+    """
+
+    patches: int = 20
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.patches < 1:
+            raise TensorretError("patches must be at least 1.")
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return ("patches",)
+
+    @property
+    def pair_bytes(self) -> int:
+        return 1 << 18
+
+    def learn(self, collection: Searchable, previous: Tensors | None) -> Tensors:
+        if not len(collection):
+            return {}
+        keys, ids = collection.keys, torch.arange(len(collection), device=collection.device)
+        nearest, farthest = extremes(collection, ids)
+        chosen, stale = ids.new_full((len(ids), self.patches), -1), ids
+        if previous and previous["chosen"].shape[1] == self.patches:
+            rows = lookup(previous["keys"], keys)
+            chosen = previous["chosen"][rows].long()
+            stale = ids[(rows < 0) | (previous["farthest"][rows] != keys[farthest])]
+        for part in stale.split(self._batch(collection)) if len(stale) else ():
+            own, rival = (collection.read(self.reads, i)["patches"] for i in (part, farthest[part]))
+            chosen[part] = discriminative(own, rival, self.patches)
+        state = {"keys": keys.clone(), "farthest": keys[farthest], "chosen": chosen.int()}
+
+        def vectors(images: Tensor) -> Tensor:
+            parts = images.split(self._batch(collection))
+            return torch.cat([self.load(part, collection, state)["sequence"].values for part in parts])
+
+        sample = self.sampled(collection)
+        own_vectors = vectors(sample)
+        different, similar = ((own_vectors - vectors(other[sample])) ** 2 for other in (farthest, nearest))
+        return state | self.learn_metrics(different, similar, previous)
+
+    def prepare(self, queries: Features, collection: Searchable, state: Tensors) -> Features:
+        ids = torch.arange(len(queries), device=collection.device)
+
+        def choose(part: slice) -> Tensor:
+            some = queries.take(ids[part])
+            rival = collection.read(self.reads, collection.first_scores(some).argmin(dim=1))["patches"]
+            return sequences(some["patches"], discriminative(some["patches"], rival, self.patches))
+
+        vectors = torch.cat(list(in_batches(choose, len(ids), self._batch(collection))))
+        return queries | Features({"sequence": Ragged.one_each(vectors)})
+
+    def load(self, ids: Tensor, collection: Searchable, state: Tensors) -> Features:
+        vectors = sequences(collection.read(self.reads, ids)["patches"], self.chosen(ids, collection, state))
+        return Features({"sequence": Ragged.one_each(vectors)})
+
+    def score(self, queries: Features, images: Features, pairs: Tensor, state: Tensors) -> PairScores:
+        query, image = queries["sequence"].values[pairs[:, 0]], images["sequence"].values[pairs[:, 1]]
+        # Two empty sequences are equal, but that says nothing about their pictures.
+        known = query.any(dim=1) & image.any(dim=1)
+        differences = torch.where(known[:, None], (query - image) ** 2, 1)
+        return PairScores(log_similarity(differences, state).exp())
+
+    def chosen(self, ids: Tensor, collection: Searchable, state: Tensors) -> Tensor:
+        """[B, patches] rows of each image's `patches`, most discriminative first; -1 past its last."""
+        return state["chosen"][lookup(state["keys"], collection.keys[ids])].long()
+
+    def _batch(self, collection: Searchable) -> int:
+        return max(1, memory_budget(collection.device) >> 21)
+
+
+def discriminative(patches: Ragged, rivals: Ragged, count: int) -> Tensor:
+    """Eq. 1: order each image's patches by their largest distance from any patch of its rival.
+
+    No pick changes the next, so the paper's greedy loop is one sort.
+
+    Returns:
+        [B, count] rows within each image, padded with -1. Against a rival with no patches, the first ones.
+    """
+    (own, real), (other, present) = patches.padded(), rivals.padded()
+    reach = own.new_zeros(real.shape, dtype=torch.float32)
+    if own.numel() and other.numel():
+        reach = torch.cdist(own.float(), other.float()).mul_(present[:, None]).amax(dim=2)
+    order = reach.masked_fill(~real, -1).argsort(dim=1, descending=True, stable=True)[:, :count]
+    order = order.masked_fill(~real.gather(1, order), -1)
+    return torch.nn.functional.pad(order, (0, count - order.shape[1]), value=-1)
+
+
+def sequences(patches: Ragged, chosen: Tensor) -> Tensor:
+    """[B, count × D] float32: each image's chosen patches end to end."""
+    rows = patches.values.new_zeros(*chosen.shape, patches.values.shape[1])
+    rows[chosen >= 0] = patches.values[(patches.offsets[:-1, None] + chosen)[chosen >= 0]]
+    return rows.flatten(1).float()
