@@ -1,6 +1,7 @@
 """Splitting a command line into a command, Hydra's flags and `key=value` overrides."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +46,11 @@ def experiment_names(folders: Sequence[Path] = ()) -> list[str]:
     return sorted({path.stem for folder in (CONF, *folders) for path in folder.glob("experiment/*.yaml")})
 
 
+def typed_path(text: str) -> Path:
+    """Absolute. Few shells expand the ~ after `key=`, but a file's name may also start with one."""
+    return Path(text if os.path.lexists(text) else os.path.expanduser(text)).absolute()  # noqa: PTH111
+
+
 def parse_arguments(argv: Sequence[str]) -> Arguments:
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("words", nargs="*")
@@ -59,7 +65,7 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
         raise TensorretError(
             f"Unknown option {others[0]}. Settings are written key=value; see tensorret --help."
         )
-    folders = [Path(folder).expanduser().absolute() for folder in flags.config_dir]
+    folders = list(map(typed_path, flags.config_dir))
     for folder in folders:
         if not folder.is_dir():
             raise TensorretError(f"The config folder {folder} does not exist. Check --config-dir.")

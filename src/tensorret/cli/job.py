@@ -78,7 +78,7 @@ class Config:
         ]
 
     def as_yaml(self, methods: Sequence[Method]) -> str:
-        """A config file that repeats the run, into a new folder. It spells out every setting of every stage."""
+        """A config file that repeats the run, into a new folder. It spells out each stage's settings."""
         keywords = {key: None if v is inspect.Parameter.empty else v for key, v in self.keywords.items()}
         if self.command:
             own = {"command": self.command, **keywords}

@@ -17,6 +17,7 @@ import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
+from tensorret.cli.arguments import typed_path
 from tensorret.core.errors import TensorretError
 
 _NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "a name", Path: "a path"}
@@ -97,7 +98,7 @@ def _as(value: Any, kind: Any) -> Any:
     if origin is typing.Literal and value in parts:
         return value
     if kind in (Path, str) and (isinstance(value, Path) or type(value) in (str, int)):
-        return _path(str(value)) if kind is Path else str(value)
+        return typed_path(str(value)) if kind is Path else str(value)
     if kind is Any or type(value) is (origin or kind):
         return value
     if kind is float and type(value) is int:
@@ -123,25 +124,12 @@ def _describe(hint: Any) -> str:
     return " or ".join(nouns())
 
 
-def _path(text: str) -> Path:
-    """No shell but bash expands the ~ after `key=`. A file whose name merely starts with one stays."""
-    return Path(text if os.path.lexists(text) else os.path.expanduser(text)).absolute()  # noqa: PTH111
-
-
 def _exists(text: str) -> bool:
-    return bool(text) and os.path.lexists(_path(text))
-
-
-def _as_yaml(text: str, kind: type) -> Any:
-    """Read quotes or brackets as Hydra's users write them, unless a file has that very name."""
-    with suppress(yaml.YAMLError):
-        if not _exists(text) and isinstance(value := yaml.load(text, yaml.BaseLoader), kind):
-            return value
-    return text
+    return bool(text) and os.path.lexists(typed_path(text))
 
 
 def _unquoted(text: str) -> str:
-    quoted = re.fullmatch(r"""(['"])(.+)\1""", text, re.DOTALL)
+    quoted = re.fullmatch(r"""(['"])((?:\\\1|(?!\1).)+)\1""", text, re.DOTALL)
     return quoted[2].replace(f"\\{quoted[1]}", quoted[1]) if quoted and not _exists(text) else text
 
 
@@ -150,14 +138,16 @@ def _several(text: str) -> list[str]:
     if _exists(text):
         return [text]
     if text.startswith("[") and text.endswith("]"):
-        listed = _as_yaml(text, list)
-        plain = isinstance(listed, list) and all(isinstance(item, str) for item in listed)
-        return listed if plain else [part.strip() for part in text[1:-1].split(",")]
+        with suppress(yaml.YAMLError):
+            listed = yaml.load(text, yaml.BaseLoader)  # which knows quotes, and makes no numbers
+            if isinstance(listed, list) and all(isinstance(item, str) for item in listed):
+                return listed
+        return [part.strip() for part in text[1:-1].split(",")]
     return text.split(",") if all(map(_exists, text.split(","))) else [_unquoted(text)]
 
 
 def _swept(text: str, many: bool) -> list[str]:
     """Under `-m`, commas part the runs, except within the name of a file that exists or within a list."""
-    if _exists(text) or (_unquoted(text) != text and text.count(text[0]) == 2):
+    if _exists(text) or _unquoted(text) != text:
         return [text]
     return re.split(r"(?<=\]),(?=\[)", text) if many and text.startswith("[") else text.split(",")

@@ -16,6 +16,9 @@ from torch import Tensor
 
 from tensorret.core.ranking import Ranking
 
+Group = Sequence[tuple[str, str | None]]
+"""Copies of one picture. Each name comes with that of an earlier one that has the same bytes, or None."""
+
 RANKING_COLUMNS = ("query", "rank", "image", "score")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -105,13 +108,12 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object
         writer.writerows([_plain(cell) for cell in row] for row in rows)
 
 
-def write_groups(path: Path, groups: Iterable[Iterable[tuple[str, str | None]]]) -> None:
-    """Write `groups.csv`. Each image comes with the first of its group that has the same bytes, or None."""
-    rows = (
-        (number, image, twin is not None, twin)
-        for number, group in enumerate(groups, 1)
-        for image, twin in group
-    )
+def write_groups(path: Path, groups: Iterable[Group]) -> None:
+    """Write `groups.csv`. An image is `identical` if another of its group has the same bytes."""
+    rows = []
+    for number, group in enumerate(groups, 1):
+        twins = {twin for _, twin in group}
+        rows += [(number, image, twin is not None or image in twins, twin) for image, twin in group]
     write_csv(path, ("group", "image", "identical", "identical_to"), rows)
 
 

@@ -1,0 +1,155 @@
+"""The commands. A function's keywords are its command's keys, and it returns the tables to print."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tensorret.cli import summaries
+from tensorret.cli.findings import Findings, skipped_sections
+from tensorret.cli.job import Job
+from tensorret.core.errors import TensorretError
+from tensorret.core.features import Box
+from tensorret.data.folders import Skipped
+from tensorret.index import Index, Results, rerank_file
+from tensorret.index import match as match_pair
+from tensorret.index.api import TOP
+from tensorret.report.files import write_csv, write_groups, write_json, write_skipped
+from tensorret.report.page import MAX_TABLE_ROWS, Section, write_page
+from tensorret.report.sections import Groups
+from tensorret.report.tables import Table
+
+RANKING_FILES = ("rankings.csv", "skipped.csv", "report.html")
+PAIR_HEIGHT = 440
+SAMPLED_IMAGES = 1000
+
+
+def index(job: Job, *, images: list[Path], index: Path, prune: bool = False) -> list[Table]:
+    for path in images:
+        if not path.exists():  # found here, so that a typing mistake leaves no empty index behind
+            raise TensorretError(
+                f"images={path} does not exist. Check the path, and that its drive is mounted."
+            )
+    opened = _open(job, index, create=True)
+    folder = _begin(job, ["changes.csv", "skipped.csv"], opened, images)
+    changes = opened.add(images, prune=prune)
+    write_csv(folder / "changes.csv", ("image", "change"), summaries.change_rows(changes))
+    _write_skipped(folder, changes.skipped)
+    return [summaries.changes_table(changes, opened)]
+
+
+def search(
+    job: Job,
+    *,
+    index: Path,
+    queries: list[Path],
+    top: int | None = TOP,
+    box: Box | None = None,
+    trec: bool = False,
+) -> list[Table]:
+    opened = _open(job, index)
+    folder = _begin(job, RANKING_FILES, opened, queries)
+    return _report(folder, "Search", opened, opened.search_batches(queries, top, box=box), trec)
+
+
+def rerank(
+    job: Job,
+    *,
+    index: Path | None = None,
+    images: list[Path] | None = None,
+    queries: list[Path],
+    candidates: Path,
+    trec: bool = False,
+) -> list[Table]:
+    opened = _index_or_memory(job, index, images)
+    folder = _begin(job, RANKING_FILES, opened, [*queries, *(images or ())])
+    if images:
+        batches = rerank_file(candidates, queries, images, opened.method, **job.options)
+    else:
+        batches = rerank_file(candidates, queries, opened)
+    return _report(folder, "Re-ranking", opened, batches, trec)
+
+
+def duplicates(job: Job, *, index: Path | None = None, images: list[Path] | None = None) -> list[Table]:
+    opened = _index_or_memory(job, index, images)
+    folder = _begin(job, ["groups.csv", "skipped.csv", "report.html"], opened, images or ())
+    skipped = opened.add(images).skipped if images else []
+    groups = [[(member.image, member.identical_to) for member in group] for group in opened.duplicates()]
+    write_groups(folder / "groups.csv", groups)
+    _write_skipped(folder, skipped)
+    sections: list[Section] = [summaries.groups_table(groups, len(opened), skipped, MAX_TABLE_ROWS)]
+    sections += [Groups("Pictures", summaries.remarked(groups), opened.picture)] if groups else []
+    write_page(folder / "report.html", "Duplicates", [*sections, *skipped_sections(skipped)], _about(opened))
+    return [summaries.groups_table(groups, len(opened), skipped)]
+
+
+def match(job: Job, *, a: Path, b: Path, box: Box | None = None) -> list[Table]:
+    method = job.config.one_method()
+    folder = job.begin([*RANKING_FILES, "points.csv"], [a.parent, b.parent])
+    job.record([method])
+    pair, findings = match_pair(a, b, method, box=box, **job.options), Findings()
+    findings.write([pair.results], folder)
+    points = [] if pair.points is None else pair.points.double().round(decimals=2).tolist()
+    write_csv(folder / "points.csv", ("a_x", "a_y", "b_x", "b_y"), points)
+    table, pictures = summaries.match_table(pair), replace(findings.pictures("The pair"), height=PAIR_HEIGHT)
+    write_page(folder / "report.html", f"{a.name} and {b.name}", [table, pictures], f"Method {method.name}")
+    return [table]
+
+
+def remove(job: Job, *, index: Path, images: list[str]) -> list[Table]:
+    opened = _open(job, index)
+    folder = _begin(job, ["changes.csv"], opened, ())
+    removed = opened.remove(images)
+    write_csv(folder / "changes.csv", ("image", "change"), [(name, "removed") for name in removed])
+    return [summaries.removed_table(removed, opened)]
+
+
+def info(job: Job, *, index: Path) -> list[Table]:
+    opened = _open(job, index)
+    folder = _begin(job, ["info.json"], opened, ())
+    facts = opened.info()
+    write_json(folder / "info.json", facts)
+    return [summaries.info_table(facts, opened)]
+
+
+def _open(job: Job, folder: Path, create: bool = False) -> Index:
+    """An index under the named method, or else its own."""
+    if job.config.method or not folder.exists():
+        return Index(folder, job.config.one_method(), create=create, **job.options)
+    return Index(folder, settings=job.config.settings, create=create, **job.options)
+
+
+def _index_or_memory(job: Job, index: Path | None, images: Sequence[Path] | None) -> Index:
+    if bool(index) == bool(images):
+        raise TensorretError(f"{job.config.command} needs either index= or images=, and not both.")
+    return _open(job, index) if index else Index(None, job.config.one_method(), **job.options)
+
+
+def _begin(job: Job, files: Iterable[str], opened: Index, sources: Iterable[Path]) -> Path:
+    folder = job.begin(files, itertools.chain(sources, _folders_of(opened)))
+    job.record([opened.method])
+    return folder
+
+
+def _folders_of(opened: Index) -> Iterator[Path]:
+    """An index's own folder, and those that a sample of its images were found under."""
+    view = opened.view()
+    names = view.collection.names
+    paths = {name: view.locate(name) for name in names[:: len(names) // SAMPLED_IMAGES + 1]}
+    yield from {path.parents[: name.count("/") + 1][-1] for name, path in paths.items() if path}
+    yield from filter(None, [opened.folder])
+
+
+def _report(folder: Path, title: str, opened: Index, batches: Iterable[Results], trec: bool) -> list[Table]:
+    findings = Findings()
+    findings.write(batches, folder, opened.method.name if trec else None)
+    write_page(folder / "report.html", title, findings.sections(), _about(opened))
+    return [findings.table()]
+
+
+def _about(opened: Index) -> str:
+    return f"Method {opened.method.name}" + (f", index {opened.folder}" if opened.folder else "")
+
+
+def _write_skipped(folder: Path, skipped: Iterable[Skipped]) -> None:
+    write_skipped(folder / "skipped.csv", [(each.image, each.reason) for each in skipped])
