@@ -1,0 +1,153 @@
+"""From command lines to configs. Nothing here runs a method."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tensorret.cli.arguments import COMMANDS, experiment_names, parse_arguments
+from tensorret.cli.config import read_configs
+from tensorret.cli.job import Config
+from tensorret.cli.usage import help_text
+from tensorret.core.errors import TensorretError
+
+AWKWARD = [
+    "New folder (2)",
+    "a,b",
+    "[2019] trip",
+    "[x]",
+    "x=y",
+    "it's",
+    '"so"',
+    "R&D #1",
+    "写真",
+    "2024",
+    "1e3",
+]
+AWKWARD += ["true", "${HOME}", "a\\${b}", "~$draft", "{a}", "a: b", "*", " edge ", "???", "@home", "-1"]
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", sys.path.copy())
+
+
+def configs(*words: str) -> list[Config]:
+    return read_configs(parse_arguments(words))
+
+
+def one(*words: str) -> Config:
+    (config,) = configs(*words)
+    return config
+
+
+def write(path: str, text: str) -> None:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_a_path_is_taken_as_typed_and_survives_the_resolved_config(tmp_path, name):
+    Path(name).mkdir()
+    config = one("index", f"images={name}", f"index={name}/new, {name}", f"output={name}")
+    assert config.keywords["images"] == [tmp_path / name]
+    assert config.keywords["index"] == tmp_path / name / f"new, {name}"
+    assert config.output == tmp_path / name
+    write(f"{name}/config.yaml", config.as_yaml([]))
+    assert one(f"--config-dir=./{name}").keywords == config.keywords
+
+
+def test_an_experiments_paths_and_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert one("experiment=oxford5k", "data.root=~/é (1),2").keywords["root"] == tmp_path / "home/é (1),2"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["images=a b", "images=2024"], ["images=[a b, 2024]"], ["images=['a b',2024]"], ["images=a b,2024"]],
+)
+def test_several_folders(tmp_path, words):
+    folders = [tmp_path / "a b", tmp_path / "2024"]
+    for folder in folders:
+        folder.mkdir()
+    assert one("duplicates", *words).keywords["images"] == folders
+
+
+def test_hydras_own_spellings_work_too(tmp_path):
+    config = one("search", "index='a,b'", "++top=3", "box=[1,2,30.5,40]", "seed=${top}", "hydra.run.dir=out")
+    assert (config.keywords["index"], config.output, config.seed) == (tmp_path / "a,b", tmp_path / "out", 3)
+    assert config.keywords["box"] == one("search", "box=1,2,30.5,40").keywords["box"] == (1, 2, 30.5, 40)
+
+
+@pytest.mark.parametrize("name", experiment_names())
+def test_every_experiment_builds_its_table(name):
+    config = one(f"experiment={name}")
+    assert [method.name for method in config.rows()] == list(config.methods)
+    assert config.methods or name == "synthetic"
+    assert help_text(parse_arguments([f"experiment={name}"])).startswith(
+        f"Usage: tensorret experiment={name}"
+    )
+
+
+def test_a_setting_goes_to_every_row_that_has_the_stage():
+    rows = one(
+        "experiment=oxford5k", "methods=[sift,bovw]", "method.words.words=64", "method.local.keypoints=9"
+    ).rows()
+    assert [method.stages["local"].keypoints for method in rows] == [9, 9]
+    assert "words" not in rows[0].stages
+    assert rows[1].stages["words"].words == 64
+    assert [method.name for method in one("experiment=oxford5k", "method=copy").rows()] == ["copy"]
+
+
+def test_a_sweep_runs_every_combination_into_numbered_folders(tmp_path):
+    runs = configs("-m", "match", "method=sift,bisift", "seed=range(2)", "box=[0,0,9,9]", "output=a,b")
+    assert [(run.method, run.seed) for run in runs] == [
+        ("sift", 0),
+        ("sift", 1),
+        ("bisift", 0),
+        ("bisift", 1),
+    ]
+    assert [run.output for run in runs] == [tmp_path / "a,b" / str(number) for number in range(4)]
+    assert [run.experiment for run in configs("experiment=demo,cbcd", "--multirun")] == ["demo", "cbcd"]
+
+
+def test_a_users_folder_adds_defaults_experiments_and_methods(tmp_path):
+    write("my conf/config.yaml", "seed: 5\ndevice: cpu\nindex: mine\ntop: 3\n")
+    write("my conf/method/few.yaml", "defaults: [bisift]\nlocal: {keypoints: 77}\n")
+    write(
+        "my conf/experiment/own.yaml",
+        "defaults: [oxford5k, _self_]\nmethods: [few]\nseed: 6\ndata: {root: '${index}'}",
+    )
+    config = one("--config-dir", "my conf", "experiment=own", "backend=torch")
+    assert (config.experiment, config.seed, config.device, config.backend) == ("oxford5k", 6, "cpu", "torch")
+    assert config.keywords["root"] == tmp_path / "mine"
+    assert config.rows()[0].stages["local"].keypoints == 77
+    assert one("info", "--config-dir", "my conf").keywords == {"index": tmp_path / "mine"}
+
+    write("out/config.yaml", config.as_yaml(config.rows()))
+    again = one("--config-dir", "out")  # which knows nothing of the first folder
+    assert (again.rows(), again.keywords, again.seed) == (config.rows(), config.keywords, 6)
+    assert yaml.safe_load(Path("out/config.yaml").read_text())["definitions"]["few"]["local"]["max_side"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sed: 1", "Did you mean seed"),
+        ("seed: [", "not valid YAML"),
+        ("seed: ${no}", "'no' not found"),
+        ("- 1", "config"),
+    ],
+)
+def test_a_mistake_in_a_config_file(text, message):
+    write("conf/config.yaml", text)
+    with pytest.raises(TensorretError, match=message):
+        one("info", "--config-dir", "conf")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_names_every_key_of_a_command(command):
+    text = help_text(parse_arguments([command, "--help"]))
+    assert [key for key in one(command).keywords if f"\n  {key}=" not in text] == []
