@@ -1,1 +1,47 @@
 """Image retrieval and re-ranking as batched torch tensors."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tensorret.core.errors import TensorretError as TensorretError
+    from tensorret.extract.binary import binarize as binarize
+    from tensorret.extract.gist import gist as gist
+    from tensorret.extract.hog import hog as hog
+    from tensorret.extract.local import LocalFeatures as LocalFeatures
+    from tensorret.index import Index as Index
+    from tensorret.index import match as match
+    from tensorret.index import rerank_file as rerank_file
+    from tensorret.learn.metrics import learn_dissimilarity as learn_dissimilarity
+    from tensorret.learn.metrics import learn_similarity as learn_similarity
+    from tensorret.methods import load_method as load_method
+    from tensorret.ops.top2 import hamming_top2 as hamming_top2
+    from tensorret.ops.top2 import l2_top2 as l2_top2
+
+# Loaded on first use, so that importing the package, as `--help` does, does not import torch.
+_HOMES = {
+    "Index": "index",
+    "LocalFeatures": "extract.local",
+    "TensorretError": "core.errors",
+    "binarize": "extract.binary",
+    "gist": "extract.gist",
+    "hamming_top2": "ops.top2",
+    "hog": "extract.hog",
+    "l2_top2": "ops.top2",
+    "learn_dissimilarity": "learn.metrics",
+    "learn_similarity": "learn.metrics",
+    "load_method": "methods",
+    "match": "index",
+    "rerank_file": "index",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tensorret' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"tensorret.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -1,0 +1,187 @@
+"""The public `Index`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tensorret.core.devices import resolve_device
+from tensorret.core.errors import TensorretError
+from tensorret.core.features import Box, Picture
+from tensorret.core.stages import Method
+from tensorret.index import duplicates, queries, updates
+from tensorret.index.duplicates import Member
+from tensorret.index.inputs import Images, gather
+from tensorret.index.results import Results
+from tensorret.index.updates import Changes
+from tensorret.index.view import View, picture_of, stored_method
+from tensorret.index.writer import Writer
+from tensorret.methods import DEFAULT_METHOD, Spec, build_method, load_method, spec_of, with_settings
+from tensorret.ops.backend import use_backend
+from tensorret.store.catalogue import Header
+from tensorret.store.segments import describe
+from tensorret.store.store import Store
+
+TOP = 10
+
+
+class Index:
+    """A searchable set of images, in a folder or in memory.
+
+    Every call sees what has been committed so far, by this process or another.
+
+    Args:
+        folder: Opened if it holds an index, and otherwise made into one. None keeps the index in memory.
+        method: A name or a `Method`. By default the index's own, and `copy` for a new one. Another
+            method can search an index that holds the features it needs.
+        settings: Changes to the method by stage, such as `{"local": {"upright": True}}`.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        backend: `torch` runs no fused kernels.
+        seed: For what a new index learns. An existing index keeps its own.
+        create: If false, a folder that holds no index is an error.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        method: str | Method | None = None,
+        *,
+        settings: Spec | None = None,
+        device: str | torch.device = "auto",
+        backend: str = "auto",
+        seed: int = 0,
+        create: bool = True,
+    ) -> None:
+        with use_backend(backend):
+            self.device, self.backend = resolve_device(device), backend
+        self.folder = None if folder is None else Path(folder).expanduser().resolve()
+        self._store = Store(self.folder)
+        exists = self._store.exists(required=not create)
+        if method is None:
+            method = stored_method(self._store.header()) if exists else DEFAULT_METHOD
+        if isinstance(method, str):
+            method = load_method(method, settings)
+        elif settings:
+            method = build_method(method.name, with_settings(spec_of(method), settings))
+        self.method: Method = method
+        if not exists:
+            self._store.create(Header(method.name, spec_of(method), seed))
+        self._latest: View | None = None
+        self.view()
+
+    @classmethod
+    def open(
+        cls, folder: str | os.PathLike[str], method: str | Method | None = None, **options: Any
+    ) -> Index:
+        """Open an index that must exist already. Takes the constructor's options."""
+        return cls(folder, method, create=False, **options)
+
+    @property
+    def names(self) -> list[str]:
+        """The images' names, sorted. An image's id is its place in this list."""
+        return list(self.view().collection.names)
+
+    @property
+    def roots(self) -> list[Path]:
+        """The folders that the images' names are relative to."""
+        return self.view().roots()
+
+    def __len__(self) -> int:
+        return len(self.view().collection)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.view().ids
+
+    def __repr__(self) -> str:
+        return f"Index({len(self):,} images, method {self.method.name}, in {self.folder or 'memory'})"
+
+    def add(self, images: Images, *, prune: bool = False) -> Changes:
+        """Add images, or bring them up to date: only new and changed ones are extracted.
+
+        Args:
+            images: A folder, file, PIL image, array or tensor; several of them, in a list or stacked
+                in one array; or a dict from names to images.
+            prune: Also remove the images whose files have gone from the given folders.
+        """
+        given = gather(images)
+        with self._store.lock(), use_backend(self.backend):
+            return updates.add(Writer(self._store, self.device, self.method), given, prune)
+
+    def remove(self, images: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[str]:
+        """Remove images and free their space. The images' own files are not touched.
+
+        Args:
+            images: Names in the index, or the paths of indexed files or of folders that hold some.
+
+        Returns:
+            The names that were removed.
+        """
+        wanted = [images] if isinstance(images, str | os.PathLike) else list(images)
+        with self._store.lock(), use_backend(self.backend):
+            return updates.remove(Writer(self._store, self.device), [os.fspath(each) for each in wanted])
+
+    def compact(self) -> None:
+        """Free the space of replaced images, and finish whatever an interrupted write left undone."""
+        with self._store.lock(), use_backend(self.backend):
+            Writer(self._store, self.device).finish(compact=True)
+
+    def search(self, images: Images, top: int | None = TOP, *, box: Box | None = None) -> Results:
+        """Rank the index for each query.
+
+        Args:
+            images: The queries, in any form that `add` takes.
+            top: Hits for each query; None for every image.
+            box: x1, y1, x2, y2 in pixels of the picture as displayed: search for that part of one query.
+        """
+        return queries.joined(self.search_batches(images, top, box=box))
+
+    def search_batches(
+        self, images: Images, top: int | None = TOP, *, box: Box | None = None
+    ) -> Iterator[Results]:
+        """As `search`, but yield the results a batch of queries at a time, in flat memory."""
+        if top is not None and top < 1:
+            raise TensorretError(f"top must be 1 or more, not {top}.")
+        return queries.search(self.view(), gather(images), top, box)
+
+    def rerank(
+        self,
+        images: Images,
+        candidates: queries.Candidates,
+        *,
+        names: Sequence[str] | None = None,
+    ) -> Results:
+        """Score and sort somebody else's shortlist. `rerank_file` does so for a file of any size.
+
+        Args:
+            images: Q queries, in any form that `add` takes.
+            candidates: For each query, best first: [Q, K] ids with -1 for none, or lists of names.
+            names: What the ids stand for, where that is not `self.names`.
+        """
+        return queries.joined(queries.rerank(self.view(), gather(images), candidates, names))
+
+    def duplicates(self) -> list[list[Member]]:
+        """Group the images that are copies of one another, the largest group first."""
+        with self.view().computing() as collection:
+            return duplicates.find_groups(collection)
+
+    def info(self) -> dict[str, Any]:
+        """Check every file against its checksum, and describe the index in JSON values."""
+        return describe(self._store)
+
+    def path(self, name: str) -> Path | None:
+        """The file of the named image, or None if it was added from memory."""
+        return self.view().locate(name)
+
+    def picture(self, name: str, max_side: int) -> Picture | None:
+        """The named image in colour, or None if it has no file that can be read."""
+        return picture_of(self.path(name), max_side)
+
+    def view(self) -> View:
+        """The index as it stands now. Later writes do not change what is returned."""
+        if self._latest is None or self._latest.version != self._store.version():
+            self._latest = View(self._store, self.method, self.device, self.backend)
+        return self._latest

@@ -1,0 +1,88 @@
+"""Turning what a caller passes as images into one list."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from tensorret.core.errors import TensorretError
+from tensorret.data.folders import Skipped, find_images, printable
+from tensorret.data.images import ImageInput
+
+Images: TypeAlias = ImageInput | Iterable[ImageInput] | Mapping[str, ImageInput]
+"""A folder, file, PIL image, array or tensor; several in a list or a 4-D stack; or a dict by name."""
+
+
+class Given(NamedTuple):
+    """One image. A file is an absolute `Path`.
+
+    Attributes:
+        name: A file's path below its folder, or the caller's own name; None for a bare image in memory.
+        fixed: Whether the caller chose the name.
+    """
+
+    name: str | None
+    image: ImageInput
+    fixed: bool = False
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The images, the folders that were walked to find them, and the files that were passed over."""
+
+    images: list[Given] = field(default_factory=list)
+    folders: list[Path] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+def gather(images: Images) -> Inputs:
+    """List the images, without decoding any. A path that does not exist is an error."""
+    found = Inputs()
+    if isinstance(images, Mapping):
+        for name, image in images.items():
+            is_path = isinstance(image, str | os.PathLike)
+            found.images.append(Given(printable(str(name)), absolute(image) if is_path else image, True))
+        return found
+    stacked = isinstance(images, np.ndarray | Tensor) and images.ndim == 4
+    single = isinstance(images, str | bytes | os.PathLike | Image.Image | np.ndarray | Tensor)
+    for image in images if isinstance(images, Iterable) and (stacked or not single) else [images]:
+        if not isinstance(image, str | os.PathLike):
+            found.images.append(Given(None, image))  # type: ignore[arg-type]
+        elif (path := absolute(image)).is_dir():
+            listing = find_images(path)
+            found.folders.append(path)
+            found.images.extend(Given(name, file) for name, file in listing.images.items())
+            found.skipped.extend(listing.skipped)
+        elif path.exists():
+            found.images.append(Given(printable(path.name), path))
+        else:
+            raise TensorretError(f"{printable(os.fspath(image))} does not exist. Give an image or a folder.")
+    return found
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """Links to folders are resolved, so that a file has one path. A link to a file keeps its own name."""
+    path = Path(path).expanduser()
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
+def distinct_name(given: Given, taken: set[str]) -> str:
+    """Lengthen a name by its file's folders until it is not taken, and take it."""
+    name = plain = str(given.name)
+    folders = list(given.image.parts[1 : -plain.count("/") - 1]) if isinstance(given.image, Path) else []
+    while name in taken:
+        name = f"{printable(folders.pop())}/{name}" if folders else f"_{name}"
+    taken.add(name)
+    return name
+
+
+def nothing_usable(what: str, skipped: Iterable[Skipped], folders: Iterable[Path] = ()) -> TensorretError:
+    if first := next(iter(skipped), None):
+        return TensorretError(f"No {what} could be used. {first.image}: {first.reason}")
+    place = " in " + " or ".join(printable(str(folder)) for folder in folders) if folders else ""
+    return TensorretError(f"No {what} was found{place}. Check the path, and that its drive is mounted.")

@@ -1,0 +1,237 @@
+"""Re-ranking a file of candidates of any size, in flat memory, resuming where an earlier run stopped."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path, PurePosixPath
+
+import filelock
+import safetensors.torch
+import xxhash
+
+from tensorret.collection import QUERY_BATCH
+from tensorret.core.errors import TensorretError
+from tensorret.core.features import Features
+from tensorret.core.progress import notice, track
+from tensorret.core.ranking import Ranking
+from tensorret.data.folders import Skipped
+from tensorret.data.images import content_digest
+from tensorret.data.tables import read_candidates
+from tensorret.extraction import Item
+from tensorret.index import updates
+from tensorret.index.api import Index
+from tensorret.index.inputs import Given, Images, Inputs, distinct_name, gather, nothing_usable
+from tensorret.index.queries import run_batch, shortlist
+from tensorret.index.results import Results
+from tensorret.index.view import View
+from tensorret.index.writer import Writer
+from tensorret.methods import spec_of
+from tensorret.ops.backend import use_backend
+from tensorret.store.cache import cache_folder
+from tensorret.store.files import serialised, stamp_of
+from tensorret.store.store import Store
+
+CHUNK_PAIRS = {"cpu": 4096, "cuda": 131_072}  # a query's candidates always stay together
+
+
+def rerank_file(
+    index: Index, queries: Images, candidates: str | os.PathLike[str], *, images: Images | None = None
+) -> Iterator[Results]:
+    """Score and sort the shortlists of a CSV file or TREC run, and yield them by query name, in batches.
+
+    Finished batches wait in the cache folder until the last is yielded. The same call after an
+    interruption yields those at once, so the caller always gets all results. Names that fit no
+    query or image are listed in the first batch's `skipped`.
+
+    Args:
+        images: A folder to take the candidates from. Only shortlisted images are extracted, and the
+            index, which may be empty, gives just its method and options.
+    """
+    path = Path(candidates).expanduser()
+    if not path.is_file():
+        raise TensorretError(f"{path} is not a file. Give a CSV file with query,image or a TREC run.")
+    asked, view = _by_name(gather(queries)), index.view()
+    files = None if images is None else _by_name(gather(images))
+    with path.open("rb") as content:
+        digest = hashlib.file_digest(content, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+    source = view.version if files is None else [_stamps(files), view.collection.seed]
+    job = [digest, _stamps(asked), source, spec_of(index.method), index.device.type, index.backend]
+    with _workplace(xxhash.xxh3_128_hexdigest(json.dumps(job).encode())) as (folder, database):
+        _sort(database, path)
+        wanted, skipped = _resolve(database, "query", asked)
+        known, unknown = _resolve(database, "image", view.ids if files is None else files)
+        skipped += unknown
+        if not wanted or not known:
+            raise nothing_usable("row of the candidates", unknown if wanted else skipped)
+        if files is not None:
+            view, unreadable = _extract(
+                index, folder / "index", {name: files[name] for name in known.values()}
+            )
+            skipped += unreadable
+        ids = {written: view.ids[name] for written, name in known.items() if name in view.ids}
+        items = {written: Item(written, asked[name].image) for written, name in wanted.items()}
+        yield from _batches(database, view, items, ids, skipped)
+
+
+def _batches(
+    database: sqlite3.Connection,
+    view: View,
+    items: dict[str, Item],
+    ids: dict[str, int],
+    skipped: list[Skipped],
+) -> Iterator[Results]:
+    total, usable = database.execute("SELECT count(*) FROM pairs").fetchone()[0], 0
+    with track("Re-ranking", total, "pairs") as advance:
+        for number, lists in enumerate(_chunks(database, items, ids, view.collection.device.type)):
+            saved = database.execute("SELECT * FROM done WHERE chunk = ?", (number,)).fetchone()
+            if saved is None:
+                results = _rerank(view, [items[name] for name in lists], lists)
+                reasons = json.dumps([[each.image, each.reason] for each in results.skipped])
+                tensors = {key: value for key, value in vars(results.ranking).items() if key != "evidence"}
+                row = (number, reasons, serialised(tensors), serialised(results.ranking.evidence))
+                database.execute("INSERT INTO done VALUES (?, ?, ?, ?)", row)
+                database.commit()
+            else:
+                if not number:
+                    notice("Resuming an interrupted run.")
+                failed = [Skipped(*each) for each in json.loads(saved[1])]
+                ranking = Ranking(
+                    **safetensors.torch.load(saved[2]), evidence=safetensors.torch.load(saved[3])
+                )
+                read = [items[name] for name in lists if name not in {each.image for each in failed}]
+                results = Results(read, ranking, failed, view)
+            advance(sum(map(len, lists.values())))
+            usable += len(results)
+            skipped = [*skipped, *results.skipped]
+            if usable:
+                yield Results(results.items, results.ranking, skipped, view, results._features)
+                skipped = []
+    if not usable:
+        raise nothing_usable("row of the candidates", skipped)
+
+
+def _rerank(view: View, items: list[Item], lists: dict[str, list[int]]) -> Results:
+    def rank(usable: list[str], queries: Features) -> Ranking:
+        return view.collection.rerank(queries, shortlist([lists[name] for name in usable]))
+
+    return run_batch(view, items, rank, [])
+
+
+def _chunks(
+    database: sqlite3.Connection, queries: Iterable[str], ids: dict[str, int], device: str
+) -> Iterator[dict[str, list[int]]]:
+    lists: dict[str, list[int]] = {}
+    for query in queries:
+        rows = database.execute("SELECT image FROM pairs WHERE query = ? ORDER BY place, line", (query,))
+        if found := list(dict.fromkeys(ids[image] for (image,) in rows if image in ids)):
+            lists[query] = found
+        if len(lists) >= QUERY_BATCH[device] or sum(map(len, lists.values())) >= CHUNK_PAIRS[device]:
+            yield lists
+            lists = {}
+    if lists:
+        yield lists
+
+
+@contextlib.contextmanager
+def _workplace(key: str) -> Iterator[tuple[Path, sqlite3.Connection]]:
+    """A job's folder and database, which outlast an interruption, but not success or a user's mistake."""
+    folder, finished = cache_folder() / "rerank" / key, False
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / "lock", timeout=0)
+        with lock, contextlib.closing(sqlite3.connect(folder / "job.sqlite")) as database:
+            try:
+                yield folder, database
+                finished = True
+            except TensorretError:
+                finished = not (folder / "index").exists() and not _has_results(database)
+                raise
+    except filelock.Timeout:
+        raise TensorretError(
+            "Another process is re-ranking the same candidates. Wait for it to end."
+        ) from None
+    except (OSError, sqlite3.Error) as error:
+        raise TensorretError(
+            f"Cannot keep the run's progress in {folder}: {error}.\n"
+            "Make room there, or set XDG_CACHE_HOME to another folder, then run this again."
+        ) from None
+    finally:
+        if finished:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _has_results(database: sqlite3.Connection) -> bool:
+    return database.execute("SELECT 1 FROM done").fetchone() is not None
+
+
+def _sort(database: sqlite3.Connection, path: Path) -> None:
+    """Let SQLite bring each query's rows together on disk."""
+    database.execute(
+        "CREATE TABLE IF NOT EXISTS done (chunk INTEGER PRIMARY KEY, skipped, ranking, evidence)"
+    )
+    database.execute("CREATE TABLE IF NOT EXISTS pairs (query TEXT, image TEXT, place REAL, line INTEGER)")
+    if database.execute("SELECT 1 FROM pairs").fetchone() is None:
+        with database:
+            database.executemany("INSERT INTO pairs VALUES (?, ?, ?, ?)", read_candidates(path))
+    database.execute("CREATE INDEX IF NOT EXISTS by_query ON pairs (query, place, line)")
+
+
+def _resolve(
+    database: sqlite3.Connection, column: str, names: Mapping[str, object]
+) -> tuple[dict[str, str], list[Skipped]]:
+    """Map a column's values to names. One may lack the extension, or have more folders in front."""
+    stems: dict[str, str | None] = {}
+    for name in names:
+        stem = name.removesuffix(PurePosixPath(name).suffix)
+        stems[stem] = None if stem in stems else name
+    found, skipped = {}, []
+    for written, line in database.execute(f"SELECT {column}, min(line) FROM pairs GROUP BY 1 ORDER BY 1"):
+        meant = written if written in names else stems.get(written) or _by_path(written, names)
+        if meant is None:
+            skipped.append(Skipped(written, f"unknown {column}, on line {line} of the candidates"))
+        else:
+            found[written] = meant
+    return found, skipped
+
+
+def _by_path(written: str, names: Mapping[str, object]) -> str | None:
+    """The name with which the path of an existing file ends."""
+    parts = PurePosixPath(written).parts
+    endings = (name for i in range(1, len(parts)) if (name := "/".join(parts[i:])) in names)
+    name = next(endings, None)
+    return name if name is not None and os.path.isfile(written) else None  # noqa: PTH113
+
+
+def _extract(like: Index, folder: Path, files: dict[str, Given]) -> tuple[View, list[Skipped]]:
+    """Index the shortlisted images. No vocabulary is learned, unless a stage turns out to need it."""
+    seed = like.view().collection.seed
+    index = Index(folder, like.method, device=like.device, backend=like.backend, seed=seed)
+    store = Store(index.folder)
+    given = Inputs([Given(name, each.image, fixed=True) for name, each in files.items()])
+    with store.lock(), use_backend(index.backend):
+        changes = updates.add(Writer(store, index.device, derive=False), given, prune=False)
+    return index.view(), changes.skipped
+
+
+def _by_name(inputs: Inputs) -> dict[str, Given]:
+    if not inputs.images:
+        raise nothing_usable("image", inputs.skipped, inputs.folders)
+    if any(each.name is None for each in inputs.images):
+        raise TensorretError("A file of candidates names its images. Pass those in memory as a dict by name.")
+    taken: set[str] = set()
+    return {distinct_name(each, taken): each for each in inputs.images}
+
+
+def _stamps(images: dict[str, Given]) -> str:
+    """Changes when any of the images does."""
+    digest = xxhash.xxh3_128()
+    for name, each in images.items():
+        digest.update(name.encode())
+        with contextlib.suppress(OSError):
+            image = each.image
+            digest.update(stamp_of(image).encode() if isinstance(image, Path) else content_digest(image))
+    return digest.hexdigest()

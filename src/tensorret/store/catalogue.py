@@ -1,0 +1,159 @@
+"""The SQLite tables that say which images an index holds, and in which files."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from tensorret.store.files import StoredFile
+
+FORMAT = 1
+
+_TABLES = (
+    "CREATE TABLE settings (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    "CREATE TABLE segments (id INTEGER PRIMARY KEY AUTOINCREMENT, images INTEGER NOT NULL)",
+    """CREATE TABLE images (key INTEGER PRIMARY KEY, segment INTEGER NOT NULL, row INTEGER NOT NULL,
+       name TEXT NOT NULL, path BLOB, stamp TEXT, digest BLOB NOT NULL)""",
+    "CREATE INDEX images_by_segment ON images (segment)",
+    """CREATE TABLE files (segment INTEGER NOT NULL, kind TEXT NOT NULL, label TEXT NOT NULL,
+       name TEXT NOT NULL, size INTEGER NOT NULL, checksum TEXT NOT NULL, stamp TEXT NOT NULL,
+       PRIMARY KEY (segment, kind, label))""",
+)
+
+Kind = Literal["field", "shard", "model"]
+NO_SEGMENT = 0  # models belong to the whole index
+
+
+@dataclass(frozen=True)
+class Header:
+    """What an index was made with: a method's name, every setting of its stages, and the seed."""
+
+    method: str
+    spec: dict[str, dict[str, Any]]
+    seed: int
+
+
+class Entry(NamedTuple):
+    """One image. `path` and `stamp` are those of its file, if it has one."""
+
+    key: int
+    name: str
+    path: str | None
+    stamp: str | None
+    digest: bytes
+
+
+@dataclass(frozen=True)
+class Part:
+    """A stored segment of `images` images, of which `live` have not been removed."""
+
+    id: int
+    images: int
+    live: int
+    fields: dict[str, StoredFile] = field(default_factory=dict)
+    shards: dict[str, StoredFile] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [*self.fields.values(), *self.shards.values()]
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+class Catalogue:
+    """Queries and changes, within one transaction that the store opens."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._run, self._run_many = connection.execute, connection.executemany
+
+    def format(self) -> int:
+        """Zero until the tables exist."""
+        return self._run("PRAGMA user_version").fetchone()[0]
+
+    def create(self) -> None:
+        for statement in (*_TABLES, f"PRAGMA user_version = {FORMAT}"):
+            self._run(statement)
+
+    def problem(self) -> str | None:
+        """The first fault that SQLite finds in its own structures."""
+        verdict = self._run("PRAGMA integrity_check(1)").fetchone()[0]
+        return None if verdict == "ok" else " ".join(verdict.split())
+
+    def get(self, key: str, default: Any = None) -> Any:
+        row = self._run("SELECT value FROM settings WHERE key = ?", (key,)).fetchone()
+        return default if row is None else json.loads(row[0])
+
+    def set(self, key: str, value: Any) -> None:
+        self._run("REPLACE INTO settings VALUES (?, ?)", (key, json.dumps(value)))
+
+    def header(self) -> Header:
+        return Header(**self.get("header"))
+
+    def entries(self) -> list[Entry]:
+        rows = self._run("SELECT key, name, path, stamp, digest FROM images")
+        return [Entry(key, name, path and os.fsdecode(path), *rest) for key, name, path, *rest in rows]
+
+    def members(self, segment: int) -> list[tuple[int, int, str, bytes | None]]:
+        """The row, key, name and path of each live image of a segment."""
+        return self._run("SELECT row, key, name, path FROM images WHERE segment = ?", (segment,)).fetchall()
+
+    def parts(self) -> list[Part]:
+        live = dict(self._run("SELECT segment, count(*) FROM images GROUP BY segment"))
+        return [
+            Part(
+                number, images, live.get(number, 0), self.files(number, "field"), self.files(number, "shard")
+            )
+            for number, images in self._run("SELECT id, images FROM segments ORDER BY id").fetchall()
+        ]
+
+    def files(self, segment: int, kind: Kind) -> dict[str, StoredFile]:
+        query = "SELECT label, name, size, checksum, stamp FROM files WHERE segment = ? AND kind = ?"
+        return {label: StoredFile(*rest) for label, *rest in self._run(query, (segment, kind))}
+
+    def models(self) -> dict[str, StoredFile]:
+        return self.files(NO_SEGMENT, "model")
+
+    def all_files(self) -> list[StoredFile]:
+        return [StoredFile(*row) for row in self._run("SELECT name, size, checksum, stamp FROM files")]
+
+    def add_segment(self, images: int) -> int:
+        return self._run("INSERT INTO segments (images) VALUES (?) RETURNING id", (images,)).fetchall()[0][0]
+
+    def drop_segment(self, segment: int) -> None:
+        self._run("DELETE FROM segments WHERE id = ?", (segment,))
+        self._run("DELETE FROM files WHERE segment = ?", (segment,))
+
+    def put_file(self, segment: int, kind: Kind, label: str, file: StoredFile) -> None:
+        self._run("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", (segment, kind, label, *astuple(file)))
+
+    def drop_files(self, kind: Kind, labels: Iterable[str]) -> None:
+        self._run_many("DELETE FROM files WHERE kind = ? AND label = ?", [(kind, label) for label in labels])
+
+    def restamp(self, stamps: dict[str, str]) -> None:
+        self._run_many("UPDATE files SET stamp = ? WHERE name = ?", [(s, name) for name, s in stamps.items()])
+
+    def add_images(self, segment: int, entries: Sequence[Entry]) -> None:
+        rows = [
+            (e.key, segment, row, e.name, _raw(e.path), e.stamp, e.digest) for row, e in enumerate(entries)
+        ]
+        self._run_many("INSERT INTO images VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def update_images(self, entries: Iterable[Entry]) -> None:
+        rows = [(entry.name, _raw(entry.path), entry.stamp, entry.key) for entry in entries]
+        self._run_many("UPDATE images SET name = ?, path = ?, stamp = ? WHERE key = ?", rows)
+
+    def move_images(self, segment: int, keys: Sequence[int]) -> None:
+        rows = [(segment, row, key) for row, key in enumerate(keys)]
+        self._run_many("UPDATE images SET segment = ?, row = ? WHERE key = ?", rows)
+
+    def drop_images(self, keys: Iterable[int]) -> None:
+        self._run_many("DELETE FROM images WHERE key = ?", [(key,) for key in keys])
+
+
+def _raw(path: str | None) -> bytes | None:
+    """Paths are kept as bytes, since not all are valid text."""
+    return None if path is None else os.fsencode(path)

@@ -1,0 +1,173 @@
+"""An index's folder: atomic commits by one writer, and consistent snapshots for any number of readers."""
+
+from __future__ import annotations
+
+import contextlib
+import sqlite3
+import threading
+import uuid
+import weakref
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import filelock
+
+from tensorret.core.errors import TensorretError
+from tensorret.core.progress import notice
+from tensorret.store.catalogue import FORMAT, Catalogue, Header
+from tensorret.store.files import DamagedIndexError, DiskFiles, MemoryFiles
+
+MARKER, CATALOGUE, LOCK, DATA = ".tensorret", "catalogue.sqlite", "write.lock", "segments"
+WAIT_SECONDS = 30.0  # for another writer
+BUSY_SECONDS = 120.0  # for the catalogue, which a commit or a reader holds for a moment
+
+
+class Store:
+    """A catalogue and the files that it lists, in a folder or, for None, in memory.
+
+    Files are written and flushed first, and count only once the catalogue's transaction commits.
+    """
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self.files = MemoryFiles() if folder is None else DiskFiles(folder / DATA)
+        if folder is None:
+            self._memory = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+            self._turn, self._writer = threading.RLock(), threading.Lock()
+            weakref.finalize(self, self._memory.close)
+
+    def exists(self, *, required: bool = False) -> bool:
+        """Whether an index of a format that this version reads is here."""
+        found = 0
+        if self.folder is None or (self.folder / CATALOGUE).is_file():
+            with self.reading() as catalogue:
+                found = catalogue.format()
+        if found > FORMAT:
+            raise TensorretError(
+                f"The index in {self.folder} has format {found}, and this version reads format {FORMAT}. "
+                "Upgrade tensorret."
+            )
+        if not found and self.folder is not None and self.files.names():
+            raise DamagedIndexError(self.folder / CATALOGUE, "is missing or empty")
+        if not found and required:
+            problem = "is not an index" if self.folder and self.folder.exists() else "does not exist"
+            raise TensorretError(
+                f"{self.folder} {problem}. Build one with: tensorret index images=DIR index=DIR"
+            )
+        return bool(found)
+
+    def create(self, header: Header) -> None:
+        """Make an empty index, unless another process has just done so."""
+        if self.folder is not None:
+            with self._explained():
+                self._claim(self.folder)
+        with self._transaction("BEGIN IMMEDIATE") as catalogue:
+            if not catalogue.format():
+                catalogue.create()
+                catalogue.set("header", asdict(header))
+                catalogue.set("version", uuid.uuid4().hex)
+
+    def header(self) -> Header:
+        with self.reading() as catalogue:
+            return catalogue.header()
+
+    def version(self) -> str:
+        """Changes with every commit."""
+        with self.reading() as catalogue:
+            return catalogue.get("version")
+
+    def reading(self) -> contextlib.AbstractContextManager[Catalogue]:
+        """A consistent look at the catalogue. Commits wait for it, so keep it short."""
+        return self._transaction("BEGIN")
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Catalogue]:
+        """One commit, under `lock`. Afterwards, files that the catalogue does not list are deleted."""
+        try:
+            with self._transaction("BEGIN IMMEDIATE") as catalogue:
+                yield catalogue
+                catalogue.set("version", uuid.uuid4().hex)
+                self.files.sync()
+        finally:
+            with contextlib.suppress(TensorretError):  # it must not hide why the commit failed
+                self.sweep()
+
+    def sweep(self) -> None:
+        """Under `lock`, delete the files that were replaced, or that an interrupted commit left."""
+        with self.reading() as catalogue:
+            listed = {file.name for file in catalogue.all_files()}
+        self.files.keep_only(listed)
+
+    def restamp(self, stamps: dict[str, str]) -> None:
+        """Record that files were found sound, if the catalogue can be written right now."""
+        with contextlib.suppress(TensorretError), self._transaction("BEGIN IMMEDIATE", 0) as catalogue:
+            catalogue.restamp(stamps)
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        """Become the one writer. The system releases the lock of a process that dies."""
+        if self.folder is None:
+            with self._writer:
+                yield
+            return
+        lock = filelock.FileLock(self.folder / LOCK)
+        with self._explained():
+            try:
+                lock.acquire(timeout=0)
+            except filelock.Timeout:
+                notice(f"Waiting for another process that is writing to {self.folder}.")
+                lock.acquire(timeout=WAIT_SECONDS)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _claim(self, folder: Path) -> None:
+        if folder.exists() and not folder.is_dir():
+            raise TensorretError(f"{folder} is a file. Give a new or empty folder for the index.")
+        folder.mkdir(parents=True, exist_ok=True)
+        names = {path.name for path in folder.iterdir()}
+        ours = {CATALOGUE, f"{CATALOGUE}-journal", LOCK} if MARKER in names else set()
+        if others := sorted(name for name in names - ours - {"lost+found"} if not name.startswith(".")):
+            raise TensorretError(
+                f"{folder} is not an index, and holds other files such as {others[0]}. "
+                "Give a new or empty folder for the index."
+            )
+        (folder / MARKER).touch()
+
+    @contextlib.contextmanager
+    def _transaction(self, begin: str, wait: float = BUSY_SECONDS) -> Iterator[Catalogue]:
+        with self._explained(), contextlib.ExitStack() as stack:
+            if self.folder is None:
+                stack.enter_context(self._turn)
+                connection = self._memory
+            else:
+                # A rollback journal, unlike WAL, works on shared and read-only folders. A connection
+                # for each transaction needs no closing by the caller, and survives a fork.
+                mode = "rwc" if begin != "BEGIN" else "rw"
+                address = f"{(self.folder / CATALOGUE).as_uri()}?mode={mode}"
+                connection = sqlite3.connect(address, wait, isolation_level=None, uri=True)
+                stack.callback(connection.close)
+                connection.execute("PRAGMA cache_spill = OFF")  # spilling would lock readers out early
+            with connection:
+                connection.execute(begin)
+                yield Catalogue(connection)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Turn the disk's and SQLite's failures into messages."""
+        try:
+            yield
+        except filelock.Timeout:
+            raise TensorretError(
+                f"Another process is writing to the index in {self.folder}. Try again when it has finished."
+            ) from None
+        except (OSError, sqlite3.DatabaseError) as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if self.folder and code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+                raise DamagedIndexError(self.folder / CATALOGUE, f"cannot be read ({error})") from None
+            raise TensorretError(
+                f"Cannot use the index in {self.folder}: {getattr(error, 'strerror', None) or error}.\n"
+                "What was committed is safe. Check the disk's free space and rights, then run this again."
+            ) from None
