@@ -183,3 +183,9 @@ def test_an_experiment_writes_its_files_and_caches_unless_told_not_to(out, tmp_p
     assert list(json.loads((out / "metrics.json").read_text())) == ["bisift"]
     assert read(out / "bisift/rankings.csv")
     assert any((tmp_path / "cache").rglob("*.features")) == (cache == "true")
+
+
+def test_a_search_from_among_the_indexed_photos_writes_nothing_there(home, monkeypatch):
+    monkeypatch.chdir(home / FOLDER / "pets")
+    run("search", f"index={home / 'index'}", f"queries={home / 'queries/other.jpg'}")
+    assert [path.name for path in Path.cwd().iterdir()] == ["<script>.jpg"]

@@ -38,6 +38,7 @@ MISTAKES = {
     "images=x": "images= belongs to index",
     "index images=missing index=new": "missing",
     "duplicates": "either index= or images=",
+    "seed=-1": "seed must be from 0",
     "seed=1,2": "Add -m",
     "device=gpu": "Use auto, cpu",
     "device=cuda:99": "cuda",

@@ -1,7 +1,6 @@
 """The commands. A function's keywords are its command's keys, and it returns the tables to print."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +20,6 @@ from tensorret.report.tables import Table
 
 RANKING_FILES = ("rankings.csv", "skipped.csv", "report.html")
 PAIR_HEIGHT = 440
-SAMPLED_IMAGES = 1000
 
 
 def index(job: Job, *, images: list[Path], index: Path, prune: bool = False) -> list[Table]:
@@ -63,10 +61,7 @@ def rerank(
 ) -> list[Table]:
     opened = _index_or_memory(job, index, images)
     folder = _begin(job, RANKING_FILES, opened, [*queries, *(images or ())])
-    if images:
-        batches = rerank_file(candidates, queries, images, opened.method, **job.options)
-    else:
-        batches = rerank_file(candidates, queries, opened)
+    batches = rerank_file(opened, queries, candidates, images=images)
     return _report(folder, "Re-ranking", opened, batches, trec)
 
 
@@ -91,8 +86,10 @@ def match(job: Job, *, a: Path, b: Path, box: Box | None = None) -> list[Table]:
     findings.write([pair.results], folder)
     points = [] if pair.points is None else pair.points.double().round(decimals=2).tolist()
     write_csv(folder / "points.csv", ("a_x", "a_y", "b_x", "b_y"), points)
-    table, pictures = summaries.match_table(pair), replace(findings.pictures("The pair"), height=PAIR_HEIGHT)
-    write_page(folder / "report.html", f"{a.name} and {b.name}", [table, pictures], f"Method {method.name}")
+    table, verdict = summaries.match_table(pair), f"Verdict: {summaries.VERDICTS[pair.is_match]}"
+    pictures = replace(findings.pictures(verdict), height=PAIR_HEIGHT, thumbnails=False)
+    sections: list[Section] = [pictures, replace(table, title="Evidence")]
+    write_page(folder / "report.html", table.title, sections, f"Method {method.name}")
     return [table]
 
 
@@ -126,18 +123,9 @@ def _index_or_memory(job: Job, index: Path | None, images: Sequence[Path] | None
 
 
 def _begin(job: Job, files: Iterable[str], opened: Index, sources: Iterable[Path]) -> Path:
-    folder = job.begin(files, itertools.chain(sources, _folders_of(opened)))
+    folder = job.begin(files, [*sources, *opened.roots, *filter(None, [opened.folder])])
     job.record([opened.method])
     return folder
-
-
-def _folders_of(opened: Index) -> Iterator[Path]:
-    """An index's own folder, and those that a sample of its images were found under."""
-    view = opened.view()
-    names = view.collection.names
-    paths = {name: view.locate(name) for name in names[:: len(names) // SAMPLED_IMAGES + 1]}
-    yield from {path.parents[: name.count("/") + 1][-1] for name, path in paths.items() if path}
-    yield from filter(None, [opened.folder])
 
 
 def _report(folder: Path, title: str, opened: Index, batches: Iterable[Results], trec: bool) -> list[Table]:

@@ -28,11 +28,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except TensorretError as error:
         return _fail(str(error))
     except KeyboardInterrupt:
-        return _fail("Interrupted. Run the same command to go on; finished work is kept.", INTERRUPTED)
+        return _fail("Interrupted. index and rerank resume when they are run again.", INTERRUPTED)
     except BrokenPipeError:  # as under `| head`; the files are written before anything is printed
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (OSError, sqlite3.OperationalError) as error:
-        return _fail(f"{error}. Check the path, its permissions and the free space, then run again.")
+        named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
+        return _fail(f"{named or error}. Check the path, its permissions and the free space, then run again.")
     except (MemoryError, RuntimeError) as error:
         if not isinstance(error, MemoryError) and type(error).__name__ != "OutOfMemoryError":
             raise

@@ -12,6 +12,7 @@ from tensorret.core.stages import Method
 from tensorret.ops.backend import use_backend
 from tensorret.report.tables import Table
 
+MAX_SEED = 2**32 - 1
 EXPERIMENT_FILES = ("metrics.json", "report.html", "skipped.csv")
 
 
@@ -23,6 +24,8 @@ def run_all(configs: Sequence[Config], show_only: bool = False) -> None:
         return
     for config in configs:
         resolve_device(config.device)
+        if not 0 <= config.seed <= MAX_SEED:
+            raise TensorretError(f"seed must be from 0 to {MAX_SEED}, not {config.seed}.")
         if config.missing:
             name = config.command or f"experiment={config.experiment}"
             keys = " and ".join(f"{key}=" for key in config.missing)

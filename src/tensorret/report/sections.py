@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import torch
@@ -64,6 +64,7 @@ class Queries:
     Attributes:
         total: How many queries there were, where `rows` holds only some.
         height: Of the drawn matches, in pixels.
+        thumbnails: If false, a row that has drawn matches shows only those.
     """
 
     title: str
@@ -72,6 +73,7 @@ class Queries:
     load_image: Loader
     total: int | None = None
     height: int = 240
+    thumbnails: bool = True
 
 
 @dataclass(frozen=True)
@@ -138,8 +140,8 @@ def _worth_drawing(query: str, results: Sequence[Result]) -> int | None:
 
 
 def _result(name: str, rank: int, score: float, ranking: Ranking, row: int) -> Result:
-    known: Mapping[str, Any] = Result.__dataclass_fields__
-    evidence = {key: values[row].tolist() for key, values in ranking.evidence.items() if key in known}
+    known = ranking.evidence.keys() & {field.name for field in fields(Result)}
+    evidence: dict[str, Any] = {key: ranking.evidence[key][row].tolist() for key in known}
     for key, value in evidence.items():
         numbers = value if isinstance(value, list) else [value]
         if not all(map(math.isfinite, numbers)) or (key == "first_rank" and not value):
