@@ -1,0 +1,78 @@
+import random
+
+import pytest
+import toy
+
+from tensorret import Index, TensorretError, rerank_file
+from tensorret.index import Results, shortlists
+from tensorret.store.cache import cache_folder
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    """Query n has the candidates n + 2, n + 1 and n in that order, among 30 images. Rows are shuffled."""
+    monkeypatch.setitem(shortlists.CHUNK_PAIRS, "cpu", 6)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    rows = [f"{n:03}.png,{n + k:03}.png,{k}" for n in range(8) for k in range(3)]
+    random.Random(0).shuffle(rows)
+    (tmp_path / "list.csv").write_text("\n".join(["query,image,score", *rows]))
+    index = Index(tmp_path / "index", toy.method(), device="cpu")
+    index.add(toy.folder(tmp_path / "photos", range(30)))
+    toy.extracted.clear()
+    return index, toy.folder(tmp_path / "queries", range(8)), tmp_path / "list.csv"
+
+
+def table(batches):
+    results = Results.cat(list(batches))
+    return {
+        name: [(hit.image, hit.evidence["first_rank"]) for hit in results[name]] for name in results.queries
+    }
+
+
+EXPECTED = {
+    f"{n:03}.png": [(f"{n:03}.png", 3), (f"{n + 2:03}.png", 1), (f"{n + 1:03}.png", 2)] for n in range(8)
+}
+
+
+def test_rows_may_come_in_any_order(job):
+    assert table(rerank_file(*job)) == EXPECTED
+    assert not list((cache_folder() / "rerank").iterdir())
+
+
+def test_from_a_folder_only_shortlisted_images_are_extracted(job, tmp_path):
+    assert table(rerank_file(Index(method=toy.method()), *job[1:], images=tmp_path / "photos")) == EXPECTED
+    assert sum(toy.extracted) == 10 + 8
+
+
+@pytest.mark.parametrize("folder", [None, "photos"])
+def test_an_interrupted_run_resumes_and_still_yields_everything(job, tmp_path, folder):
+    batches = rerank_file(*job, images=folder and tmp_path / folder)
+    next(batches), next(batches), batches.close()
+    toy.extracted.clear()
+    assert table(rerank_file(*job, images=folder and tmp_path / folder)) == EXPECTED
+    assert sum(toy.extracted) == 4
+
+
+def test_a_changed_query_is_not_answered_from_an_earlier_run(job):
+    batches = rerank_file(*job)
+    next(batches), batches.close()
+    toy.photo(1).save(job[1] / "000.png")
+    assert table(rerank_file(*job))["000.png"][0] == ("001.png", 2)
+
+
+def test_unknown_names_are_listed_and_a_trec_run_needs_no_extensions(job):
+    job[2].write_text(
+        "001 Q0 002 1 0.9 run\n001 Q0 001 2 0.8 run\n001 Q0 nope 3 0.7 run\nwho Q0 001 1 0.9 run\n"
+    )
+    (results,) = rerank_file(*job)
+    assert [hit.image for hit in results["001"]] == ["001.png", "002.png"]
+    assert [(each.image, "unknown" in each.reason) for each in results.skipped] == [
+        ("who", True),
+        ("nope", True),
+    ]
+
+
+def test_a_file_with_no_known_image_is_an_error(job):
+    job[2].write_text("query,image\n001.png,nope.png\n")
+    with pytest.raises(TensorretError, match=r"nope\.png: unknown image, on line 2"):
+        list(rerank_file(*job))

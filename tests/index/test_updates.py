@@ -1,0 +1,154 @@
+import os
+import shutil
+
+import pytest
+import toy
+
+from tensorret import Index, TensorretError
+from tensorret.index import merging, updates
+
+
+@pytest.fixture
+def photos_in(tmp_path):
+    return toy.folder(tmp_path / "library" / "photos", range(6))
+
+
+@pytest.fixture
+def index(tmp_path, photos_in):
+    index = Index(tmp_path / "library" / "index", toy.method())
+    index.add(photos_in)
+    toy.extracted.clear()
+    return index
+
+
+def found(index, numbers):
+    return [hits[0].image if hits[0].is_match else None for hits in index.search(map(toy.photo, numbers))]
+
+
+def test_only_new_and_changed_files_are_extracted(index, photos_in):
+    before = (photos_in / "001.png").stat()
+    toy.photo(50).save(photos_in / "001.png")
+    os.utime(photos_in / "001.png", ns=(before.st_atime_ns, before.st_mtime_ns))
+    (photos_in / "002.png").touch()
+    toy.folder(photos_in / "sub", [6])
+    changes = index.add(photos_in)
+    assert (changes.added, changes.updated, changes.unchanged) == (["sub/006.png"], ["001.png"], 5)
+    assert sum(toy.extracted) == 2
+    assert found(index, [1, 50, 6]) == [None, "001.png", "sub/006.png"]
+
+
+def test_renames_swaps_and_overwrites_extract_nothing(index, photos_in):
+    for old, new in [("000", "z"), ("001", "t"), ("002", "001"), ("t", "002"), ("003", "004")]:
+        (photos_in / f"{old}.png").replace(photos_in / f"{new}.png")
+    changes = index.add(photos_in)
+    assert sorted(changes.renamed) == ["001.png", "002.png", "004.png", "z.png"] and not changes.missing
+    assert not toy.extracted
+    assert found(index, range(6)) == ["z.png", "002.png", "001.png", "004.png", None, "005.png"]
+
+
+def test_files_that_have_gone_are_dropped_only_by_prune(index, photos_in):
+    (photos_in / "004.png").unlink()
+    assert index.add(photos_in).missing == ["004.png"] and "004.png" in index
+    assert index.add(photos_in, prune=True).removed == ["004.png"] and "004.png" not in index
+
+
+def test_an_unmounted_drive_does_not_empty_the_index(index, photos_in, tmp_path):
+    other = toy.folder(tmp_path / "other", [9])
+    shutil.rmtree(photos_in)
+    index.add(other, prune=True)
+    photos_in.mkdir()
+    with pytest.raises(TensorretError, match="No image was found"):
+        index.add(photos_in, prune=True)
+    assert len(index.add([photos_in, other], prune=True).missing) == 6
+    assert len(index) == 7
+
+
+def test_equal_names_in_other_folders_stay_distinct_and_stable(index, photos_in, tmp_path):
+    (second := tmp_path / "second").mkdir()
+    toy.photo(20).save(second / "000.png")
+    index.add(second)
+    assert found(index, [0, 20]) == ["000.png", "second/000.png"]
+    assert index.add([second, photos_in, photos_in / "003.png"]).unchanged == 7
+    assert index.path("second/000.png") == second / "000.png"
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_an_index_moves_along_with_its_images(index, tmp_path, move, monkeypatch):
+    move(tmp_path / "library", tmp_path / "elsewhere")
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    moved = Index.open("index")
+    assert moved.picture("002.png", 20) is not None
+    assert moved.add("photos").unchanged == 6 and not toy.extracted
+    assert moved.path("002.png") == tmp_path / "elsewhere" / "photos" / "002.png"
+
+
+def test_an_index_that_moves_alone_still_finds_its_images(index, photos_in, tmp_path):
+    moved = Index.open(shutil.move(index.folder, tmp_path / "alone"))
+    assert moved.path("002.png") == photos_in / "002.png" and moved.roots == [photos_in]
+    assert moved.add(photos_in).unchanged == 6
+
+
+def test_a_folder_of_images_that_moves_is_followed(index, photos_in, tmp_path):
+    moved = photos_in.rename(tmp_path / "moved")
+    (moved / "000.png").unlink()
+    changes = index.add(moved, prune=True)
+    assert (changes.unchanged, changes.removed, toy.extracted) == (5, ["000.png"], [])
+
+
+def test_bad_files_are_listed_and_none_usable_is_an_error(index, photos_in, tmp_path):
+    (bad := tmp_path / "bad").mkdir()
+    (bad / "page.jpg").write_text("<html>")
+    assert [each.image for each in index.add([photos_in, bad]).skipped] == ["page.jpg"]
+    with pytest.raises(TensorretError, match=r"page\.jpg"):
+        index.add(bad)
+
+
+def test_an_index_inside_the_images_and_odd_names_cause_no_trouble(photos_in):
+    toy.photo(9).save(photos_in / "é 写真 #?%.png")
+    index = Index(photos_in / "my index #?%", toy.method())
+    assert len(index.add(photos_in).added) == index.add(photos_in).unchanged == 7
+
+
+def test_remove_takes_names_files_and_folders_and_frees_space(index, photos_in):
+    index.add(toy.folder(photos_in / "sub", [7, 8]).parent)
+    size = sum(file.stat().st_size for file in index.folder.glob("segments/*"))
+    with pytest.raises(TensorretError, match=r"Did you mean.*Nothing was removed"):
+        index.remove(["000.png", "001.pgn"])
+    removed = index.remove(["000.png", photos_in / "001.png", photos_in / "sub"])
+    assert removed == ["000.png", "001.png", "sub/007.png", "sub/008.png"]
+    assert (
+        sum(file.stat().st_size for file in index.folder.glob("segments/*")) == index.info()["bytes"] < size
+    )
+    index.remove(photos_in)
+    assert index.names == [] and (photos_in / "001.png").exists()
+
+
+def test_adding_one_at_a_time_keeps_few_segments_and_drops_raw_features_when_final(tmp_path):
+    index = Index(tmp_path / "index", toy.method())
+    for number in range(40):
+        index.add({f"{number:03}": toy.photo(number)})
+        assert ("raw" in index.info()["fields"]) == (number + 1 < 20)
+    assert index.info()["segments"] < 2 * merging.FAN_IN
+    first = Index(index.folder, toy.method(verify=None)).search(map(toy.photo, range(40)), top=1)
+    assert [(hit.image, hit.score) for (hit,) in first] == [(f"{n:03}", toy.TILES) for n in range(40)]
+
+
+def test_the_model_is_learned_again_only_after_growth(index):
+    def salt():
+        return index.view().collection.models["words"]["salt"].item()
+
+    first = salt()
+    index.add(toy.photo(6))
+    assert salt() == first
+    index.add(toy.photo(7))
+    assert salt() == sum(tile for number in range(8) for tile in toy.tiles(number))
+
+
+def test_the_final_model_does_not_depend_on_when_commits_fall(tmp_path, monkeypatch):
+    images, salts = toy.folder(tmp_path / "many", range(70)), []
+    for seconds in (0, 99):
+        monkeypatch.setattr(updates, "COMMIT_SECONDS", seconds)
+        index = Index(method=toy.method())
+        index.add(images)
+        salts.append(index.view().collection.models["words"]["salt"].item())
+    assert salts[0] == salts[1]
