@@ -137,6 +137,7 @@ def test_a_users_folder_adds_defaults_experiments_and_methods(tmp_path):
     [
         ("sed: 1", "Did you mean seed"),
         ("seed: [", "not valid YAML"),
+        ("defaults: [{method: sift}]", "Write `method: sift`"),
         ("seed: ${no}", "'no' not found"),
         ("- 1", "config"),
     ],
@@ -151,3 +152,11 @@ def test_a_mistake_in_a_config_file(text, message):
 def test_help_names_every_key_of_a_command(command):
     text = help_text(parse_arguments([command, "--help"]))
     assert [key for key in one(command).keywords if f"\n  {key}=" not in text] == []
+
+
+def test_a_users_folder_needs_no_primary_config_and_may_hold_a_stage():
+    write("conf/experiment/own.yaml", "defaults: [cbcd]\nmethod: tiny\n")
+    write("conf/method/tiny.yaml", "near: {_target_: stage_beside_config.Near, field: gist}\n")
+    write("conf/stage_beside_config.py", "from tensorret.retrieve.vectors import NearestVectors as Near\n")
+    (method,) = one("experiment=own", "--config-dir=conf").rows()
+    assert (method.name, method.stages["near"].field) == ("tiny", "gist")

@@ -39,6 +39,7 @@ MISTAKES = {
     "index images=missing index=new": "missing",
     "duplicates": "either index= or images=",
     "seed=-1": "seed must be from 0",
+    "hydra.verbose=true": "Leave it out",
     "seed=1,2": "Add -m",
     "device=gpu": "Use auto, cpu",
     "device=cuda:99": "cuda",

@@ -16,6 +16,7 @@ from typing import Any
 
 import yaml
 from hydra import compose, initialize_config_dir
+from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
@@ -29,6 +30,7 @@ from tensorret.core.errors import TensorretError, unknown
 from tensorret.methods import CONF
 
 DEFAULT_EXPERIMENT = "demo"
+PRIMARY = "tensorret_primary"
 
 COMMON_KEYS = {"device": str, "backend": str, "seed": int, "output": Path | None, "method.name": str | None}
 EXPERIMENT_KEYS = {"methods": list[str], "cache": bool, "cache_gb": float | None}
@@ -77,8 +79,7 @@ def _choices(group: Override, arguments: Arguments) -> list[str]:
 def _composed(arguments: Arguments, groups: Sequence[Override]) -> DictConfig:
     """The config files, put together by Hydra. The user's folders come before the shipped one."""
     folders = [*reversed(arguments.folders), CONF]
-    homes = [folder for folder in folders if (folder / f"{arguments.config_name}.yaml").is_file()]
-    if not homes:
+    if not any((folder / f"{arguments.config_name}.yaml").is_file() for folder in folders):
         names = {path.stem for folder in folders for path in folder.glob("*.yaml")}
         raise unknown("config name", arguments.config_name, names)
     rest = ",".join(QuotedString(f"file://{folder}", Quote.single).with_quotes() for folder in folders[1:])
@@ -86,9 +87,13 @@ def _composed(arguments: Arguments, groups: Sequence[Override]) -> DictConfig:
     for key, text, prefix in groups:
         quoted = QuotedString(text, Quote.single).with_quotes()
         words.append(f"+experiment@_global_={quoted}" if key == "experiment" else f"{prefix}{key}={quoted}")
+    # Hydra looks for a primary config in the first folder alone, but for its defaults in all.
+    ConfigStore.instance().store(PRIMARY, {"defaults": [arguments.config_name, "_self_"]})
     with initialize_config_dir(str(folders[0]), version_base="1.3"):
-        own = compose(arguments.config_name, words)
+        own = compose(PRIMARY, words, return_hydra_config=True)
     OmegaConf.set_struct(own, False)
+    if name := own.pop("hydra").runtime.choices.get("method"):  # its stages would pass for changes
+        raise TensorretError(f"A config file lists a method in its defaults. Write `method: {name}` instead.")
     if isinstance(own.get("method"), str):
         own.method = {"name": own.method}
     config = typing.cast(DictConfig, OmegaConf.merge(OmegaConf.load(CONF / "config.yaml"), own))
@@ -195,6 +200,8 @@ def _commands_taking(key: str) -> list[str]:
 
 def _unused(key: str, name: str, hints: Mapping[str, Any]) -> TensorretError:
     valid = [each.removesuffix(".name") for each in hints]
+    if key.startswith("hydra"):
+        return TensorretError(f"{key} has no effect: Hydra only composes the config here. Leave it out.")
     if f"data.{key}" in hints:
         return TensorretError(f"{name} takes {key} as data.{key}=.")
     if takers := _commands_taking(key):

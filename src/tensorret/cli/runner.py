@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tensorret.cli.job import Config, Job
 from tensorret.cli.terminal import print_table
+from tensorret.core import ranks
 from tensorret.core.devices import resolve_device
 from tensorret.core.errors import TensorretError
 from tensorret.core.progress import notice
@@ -30,6 +31,10 @@ def run_all(configs: Sequence[Config], show_only: bool = False) -> None:
             name = config.command or f"experiment={config.experiment}"
             keys = " and ".join(f"{key}=" for key in config.missing)
             raise TensorretError(f"{name} needs {keys}. See tensorret {name} --help.")
+    ranks.lead(lambda: _run_each(configs), configs[0].device)
+
+
+def _run_each(configs: Sequence[Config]) -> None:
     for number, config in enumerate(configs, 1):
         if len(configs) > 1:
             notice(f"Run {number} of {len(configs)}: {config.label}")
