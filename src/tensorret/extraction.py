@@ -1,7 +1,9 @@
 """From images to features: decoding runs ahead in threads while the extractors work on batches."""
 
 import contextvars
+import functools
 import itertools
+import math
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +11,8 @@ from dataclasses import dataclass, field
 
 import torch
 
-from tensorret.core.devices import in_batches, memory_budget
+from tensorret.core import ranks
+from tensorret.core.devices import in_batches, memory_budget, resolve_device
 from tensorret.core.errors import ImageError, TensorretError
 from tensorret.core.features import Box, Features, Picture, Tensors
 from tensorret.core.progress import track
@@ -18,10 +21,12 @@ from tensorret.core.stages import Extractor
 from tensorret.core.threads import width
 from tensorret.data.folders import Skipped
 from tensorret.data.images import ImageInput, Original
+from tensorret.ops.backend import kernel_module, use_backend
 from tensorret.store.cache import FeatureCache
 
 CPU_BATCH = 16
 MAX_BATCH = 256
+RANK_BATCHES = {"cpu": 1, "cuda": 4}  # in a rank's share; on a GPU, enough for decoding to run ahead
 BYTES_PER_PIXEL = 256  # a first guess at an extractor's working memory; a batch that does not fit is halved
 
 
@@ -67,6 +72,9 @@ def extract_batches(
         TensorretError: An item's box or array is mistaken. A bad file is only skipped.
     """
     size = _batch_size(extractors, device)
+    if ranks.count() > 1 and len(items) > 1:
+        yield from _across_ranks(extractors, items, device, cache, size)
+        return
     context = contextvars.copy_context()  # the back end is part of a cache key
     # A pool of its own: in the shared one, the extractors' work would queue behind the look-ahead.
     pool = ThreadPoolExecutor(width(), "tensorret-decode")
@@ -105,6 +113,33 @@ def extract_all(
         return Batch([], _extract(extractors, [], device, None), [])
     # A field's pieces are dropped as it is joined, so that only one field is ever held twice.
     return Batch(names, Features({name: Ragged.cat(parts.pop(name)) for name in list(parts)}), skipped)
+
+
+def _across_ranks(
+    extractors: Mapping[str, Extractor],
+    items: Sequence[Item],
+    device: torch.device,
+    cache: FeatureCache | None,
+    size: int,
+) -> Iterator[Batch]:
+    size = min(RANK_BATCHES[device.type] * size, math.ceil(len(items) / ranks.count()))
+    backend = "auto" if kernel_module(device) else "torch"
+    work = functools.partial(_extract_share, extractors, device.type, backend, cache)
+    with track("Extracting", len(items)) as advance:
+        for batch in ranks.spread(work, (items[i : i + size] for i in range(0, len(items), size))):
+            advance(len(batch.names) + len(batch.skipped))
+            yield batch
+
+
+def _extract_share(
+    extractors: Mapping[str, Extractor],
+    device: str,
+    backend: str,
+    cache: FeatureCache | None,
+    items: Sequence[Item],
+) -> Batch:
+    with use_backend(backend):
+        return extract_all(extractors, items, resolve_device(device), cache)
 
 
 def _batch_size(extractors: Mapping[str, Extractor], device: torch.device) -> int:

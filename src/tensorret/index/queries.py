@@ -1,11 +1,17 @@
 """Running queries against a view, a batch at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from tensorret.collection import QUERY_BATCH
+from tensorret.core import ranks
 from tensorret.core.errors import TensorretError
 from tensorret.core.features import Box, Features
 from tensorret.core.progress import track
@@ -15,15 +21,22 @@ from tensorret.data.folders import Skipped
 from tensorret.extraction import Item, extract_all
 from tensorret.index.inputs import Inputs, distinct_name, nothing_usable
 from tensorret.index.results import KEPT_QUERIES, Results
-from tensorret.index.view import View
+from tensorret.index.view import Address, View
 
 Candidates = Tensor | Sequence[Sequence[int]] | Sequence[Sequence[str]]
+_Answer = tuple[Ranking, list[Skipped], Features | None]
+
+
+class Job(NamedTuple):
+    """A batch of queries: search for the best `top`, or re-rank the given ids by query name."""
+
+    items: Sequence[Item]
+    top: int | None = None
+    candidates: dict[str, list[int]] | None = None
 
 
 def search(view: View, inputs: Inputs, top: int | None, box: Box | None) -> Iterator[Results]:
-    return _in_batches(
-        view, inputs, _items(inputs, box), lambda _, queries: view.collection.search(queries, top)
-    )
+    return _in_batches(view, inputs, Job(_items(inputs, box), top))
 
 
 def rerank(
@@ -32,21 +45,10 @@ def rerank(
     items = _items(inputs, box)
     if len(candidates) != len(items):
         raise TensorretError(
-            f"There are {len(items)} queries and {len(candidates)} lists of candidates. Give one list for each."
+            f"There are {len(items)} queries and {len(candidates)} lists of candidates. Give one list each."
         )
     lists = {item.name: _ids(view, row, names) for item, row in zip(items, candidates, strict=True)}
-
-    def rank(usable: list[str], queries: Features) -> Ranking:
-        return view.collection.rerank(queries, shortlist([lists[name] for name in usable]))
-
-    return _in_batches(view, inputs, items, rank)
-
-
-def shortlist(lists: Sequence[Sequence[int]]) -> Ranking:
-    """Each query's ids in the given order, without scores."""
-    ids = torch.tensor([number for row in lists for number in row], dtype=torch.int64)
-    counts = torch.tensor([len(row) for row in lists], dtype=torch.int64)
-    return Ranking(ids, torch.zeros(len(ids)), offsets_of(counts))
+    return _in_batches(view, inputs, Job(items, candidates=lists))
 
 
 def joined(batches: Iterable[Results]) -> Results:
@@ -58,37 +60,66 @@ def joined(batches: Iterable[Results]) -> Results:
     return Results.cat(parts)
 
 
-def run_batch(
-    view: View,
-    items: Sequence[Item],
-    rank: Callable[[list[str], Features], Ranking],
-    skipped: Sequence[Skipped],
-) -> Results:
-    """Extract some queries, and rank for those that can be read."""
+def answer(view: View, jobs: Iterable[Job]) -> Iterator[Results]:
+    """The results of each job in turn. Under torchrun, ranks that can open the same index share them."""
+    here = functools.partial(_answer, view)
+    jobs, sent = itertools.tee(jobs)
+    if view.address is None:
+        answers: Iterator[_Answer | None] = map(here, sent)
+    else:
+        answers = ranks.spread(functools.partial(_answer_elsewhere, view.address), sent, here)
+    for job, found in zip(jobs, answers, strict=True):
+        ranking, skipped, features = found or here(job)
+        failed = {each.image for each in skipped}
+        yield Results(
+            [item for item in job.items if item.name not in failed], ranking, skipped, view, features
+        )
+
+
+def checked(batches: Iterable[Results], skipped: Sequence[Skipped], what: str) -> Iterator[Results]:
+    """Put what was skipped into the first batch that has a query. It is an error if none has."""
+    usable = False
+    for results in batches:
+        skipped, usable = [*skipped, *results.skipped], usable or len(results) > 0
+        if usable:
+            yield replace(results, skipped=skipped)
+            skipped = []
+    if not usable:
+        raise nothing_usable(what, skipped)
+
+
+def _answer(view: View, job: Job) -> _Answer:
     with view.computing() as collection:
-        batch = extract_all(collection.method.extractors, items, collection.device)
-        ranking = rank(batch.names, batch.features).to("cpu")
-    usable = set(batch.names)
-    items = [item for item in items if item.name in usable]
-    return Results(items, ranking, [*skipped, *batch.skipped], view, batch.features)
+        batch = extract_all(collection.method.extractors, job.items, collection.device)
+        if job.candidates is None:
+            ranking = collection.search(batch.features, job.top)
+        else:
+            lists = [job.candidates[name] for name in batch.names]
+            ids = torch.tensor([number for row in lists for number in row], dtype=torch.int64)
+            offsets = offsets_of(torch.tensor([len(row) for row in lists], dtype=torch.int64))
+            ranking = collection.rerank(batch.features, Ranking(ids, torch.zeros(len(ids)), offsets))
+    return ranking.to("cpu"), batch.skipped, batch.features
 
 
-def _in_batches(
-    view: View, inputs: Inputs, items: Sequence[Item], rank: Callable[[list[str], Features], Ranking]
-) -> Iterator[Results]:
-    """Every batch has a query, but for a last one that only reports skipped files."""
-    size, skipped, any_usable = QUERY_BATCH[view.collection.device.type], inputs.skipped, False
+def _answer_elsewhere(address: Address, job: Job) -> _Answer | None:
+    view = View.at(address)
+    return None if view is None else (*_answer(view, job)[:2], None)
+
+
+def _in_batches(view: View, inputs: Inputs, whole: Job) -> Iterator[Results]:
+    items, lists = whole.items, whole.candidates
+    if not items:
+        raise nothing_usable("query", inputs.skipped, inputs.folders)
+    size = min(QUERY_BATCH[view.collection.device.type], math.ceil(len(items) / ranks.count()))
+    parts = [items[start : start + size] for start in range(0, len(items), size)]
+    jobs = (Job(part, whole.top, lists and {item.name: lists[item.name] for item in part}) for part in parts)
     with track("Searching", len(items), "queries") as advance:
-        for start in range(0, len(items), size):
-            results = run_batch(view, items[start : start + size], rank, skipped)
-            advance(len(items[start : start + size]))
-            any_usable |= len(results) > 0
-            skipped = list(results.skipped)
-            if len(results) or (any_usable and start + size >= len(items)):
-                yield results
-                skipped = []
-    if not any_usable:
-        raise nothing_usable("query", skipped, inputs.folders)
+
+        def counted(results: Results) -> Results:
+            advance(len(results) + len(results.skipped))
+            return results
+
+        yield from checked(map(counted, answer(view, jobs)), inputs.skipped, "query")
 
 
 def _items(inputs: Inputs, box: Box | None) -> list[Item]:

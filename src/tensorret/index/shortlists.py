@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -15,7 +16,6 @@ import xxhash
 
 from tensorret.collection import QUERY_BATCH
 from tensorret.core.errors import TensorretError
-from tensorret.core.features import Features
 from tensorret.core.progress import notice, track
 from tensorret.core.ranking import Ranking
 from tensorret.data.folders import Skipped
@@ -25,7 +25,7 @@ from tensorret.extraction import Item
 from tensorret.index import updates
 from tensorret.index.api import Index
 from tensorret.index.inputs import Given, Images, Inputs, distinct_name, gather, nothing_usable
-from tensorret.index.queries import run_batch, shortlist
+from tensorret.index.queries import Job, answer, checked
 from tensorret.index.results import Results
 from tensorret.index.view import View
 from tensorret.index.writer import Writer
@@ -74,51 +74,34 @@ def rerank_file(
             skipped += unreadable
         ids = {written: view.ids[name] for written, name in known.items() if name in view.ids}
         items = {written: Item(written, asked[name].image) for written, name in wanted.items()}
-        yield from _batches(database, view, items, ids, skipped)
+        yield from checked(_batches(database, view, items, ids), skipped, "row of the candidates")
 
 
 def _batches(
-    database: sqlite3.Connection,
-    view: View,
-    items: dict[str, Item],
-    ids: dict[str, int],
-    skipped: list[Skipped],
+    database: sqlite3.Connection, view: View, items: dict[str, Item], ids: dict[str, int]
 ) -> Iterator[Results]:
-    total, usable = database.execute("SELECT count(*) FROM pairs").fetchone()[0], 0
+    total, done = (database.execute(f"SELECT count(*) FROM {t}").fetchone()[0] for t in ("pairs", "done"))
+    chunks = _chunks(database, items, ids, view.collection.device.type)
+    if done:
+        notice("Resuming an interrupted run.")
+    for number, lists in enumerate(itertools.islice(chunks, done)):
+        saved = database.execute("SELECT skipped, ranking, evidence FROM done WHERE chunk = ?", (number,))
+        reasons, tensors, evidence = saved.fetchone()
+        failed = dict(json.loads(reasons))
+        ranking = Ranking(**safetensors.torch.load(tensors), evidence=safetensors.torch.load(evidence))
+        total -= len(ranking.ids)
+        skipped = [Skipped(*each) for each in failed.items()]
+        yield Results([items[name] for name in lists if name not in failed], ranking, skipped, view)
+    jobs = (Job([items[name] for name in lists], candidates=lists) for lists in chunks)
     with track("Re-ranking", total, "pairs") as advance:
-        for number, lists in enumerate(_chunks(database, items, ids, view.collection.device.type)):
-            saved = database.execute("SELECT * FROM done WHERE chunk = ?", (number,)).fetchone()
-            if saved is None:
-                results = _rerank(view, [items[name] for name in lists], lists)
-                reasons = json.dumps([[each.image, each.reason] for each in results.skipped])
-                tensors = {key: value for key, value in vars(results.ranking).items() if key != "evidence"}
-                row = (number, reasons, serialised(tensors), serialised(results.ranking.evidence))
+        for number, results in enumerate(answer(view, jobs), done):
+            reasons = json.dumps([[each.image, each.reason] for each in results.skipped])
+            tensors = {key: value for key, value in vars(results.ranking).items() if key != "evidence"}
+            row = (number, reasons, serialised(tensors), serialised(results.ranking.evidence))
+            with database:
                 database.execute("INSERT INTO done VALUES (?, ?, ?, ?)", row)
-                database.commit()
-            else:
-                if not number:
-                    notice("Resuming an interrupted run.")
-                failed = [Skipped(*each) for each in json.loads(saved[1])]
-                ranking = Ranking(
-                    **safetensors.torch.load(saved[2]), evidence=safetensors.torch.load(saved[3])
-                )
-                read = [items[name] for name in lists if name not in {each.image for each in failed}]
-                results = Results(read, ranking, failed, view)
-            advance(sum(map(len, lists.values())))
-            usable += len(results)
-            skipped = [*skipped, *results.skipped]
-            if usable:
-                yield Results(results.items, results.ranking, skipped, view, results._features)
-                skipped = []
-    if not usable:
-        raise nothing_usable("row of the candidates", skipped)
-
-
-def _rerank(view: View, items: list[Item], lists: dict[str, list[int]]) -> Results:
-    def rank(usable: list[str], queries: Features) -> Ranking:
-        return view.collection.rerank(queries, shortlist([lists[name] for name in usable]))
-
-    return run_batch(view, items, rank, [])
+            advance(len(results.ranking.ids))
+            yield results
 
 
 def _chunks(
