@@ -172,7 +172,7 @@ class Collection(SegmentReader):
         depths = {name: _least([stage.depth, cap, len(self)]) for name, stage in rerankers.items()}
         wanted = None if top is None else max([top, *depths.values()])
         ranking = Ranking.from_scores(self.first_scores(queries), wanted)
-        if rerankers:
+        if rerankers and self.method.retrievers:
             ranking = _with_first_ranks(ranking)
         for name, stage in rerankers.items():
             if isinstance(stage, PairScorer):

@@ -25,7 +25,7 @@ MAX_KEYPOINTS = 50_000
 REGION = 3 * math.sqrt(3)  # half the side of the described patch, in units of the keypoint's scale
 SPARE = 1.25  # candidates tried for each keypoint wanted, since some shapes do not converge
 # Pixel spacing and blur of the window for shape and orientation, and blur of the described patch, in scales.
-WINDOW_STEP, WINDOW_BLUR, PATCH_BLUR = 0.75, 0.7, 0.5
+WINDOW_STEP, WINDOW_BLUR, PATCH_BLUR = 0.75, 0.7, 0.4
 BYTES_PER_PIXEL = 160  # of working memory, in the torch form
 
 CODES = {"bisift": binarize, "bigoh": binarize_cells}

@@ -26,6 +26,7 @@ class ASMK(WordRetriever):
     """
 
     words: int = 65_536
+    rows_per_word: int = 40
     query_words: int = 3
     selectivity: float = 3.0
 

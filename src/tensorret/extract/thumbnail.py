@@ -1,0 +1,34 @@
+"""A few pixels of each image, kept so that copies can be checked when the originals are offline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tensorret.core.features import Features, Picture
+from tensorret.core.ragged import Ragged
+from tensorret.core.stages import Extractor
+from tensorret.core.threads import parallel_map
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thumbnail(Extractor):
+    """Writes `thumbnail`: one [side, side] uint8 row of grey pixels, whatever the picture's shape."""
+
+    side: int = 192
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return ("thumbnail",)
+
+    def extract(self, pictures: Sequence[Picture], device: torch.device) -> Features:
+        def squeezed(picture: Picture) -> Tensor:
+            size = (self.side, self.side)
+            return torch.nn.functional.interpolate(
+                picture.pixels[None], size, mode="bilinear", antialias=True
+            )[0]
+
+        return Features(
+            {"thumbnail": Ragged.one_each(torch.cat(parallel_map(squeezed, pictures)).to(device))}
+        )

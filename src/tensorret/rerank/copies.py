@@ -1,0 +1,158 @@
+"""Deciding whether one picture is an edited copy of another.
+
+Keypoints propose how two pictures overlap, and the aligned pixels decide. Inliers alone cannot: a shared
+watermark or a second photo of one scene has as many as a copy.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tensorret.core.devices import in_batches, memory_budget
+from tensorret.core.features import Features, Tensors
+from tensorret.core.ragged import Ragged
+from tensorret.core.stages import PairScores
+from tensorret.rerank.agreement import SIDE, measure
+from tensorret.rerank.alignment import overlay, smooth
+from tensorret.rerank.geometry import (
+    Fit,
+    Tentative,
+    bounds,
+    evidence_of,
+    half_sides,
+    inlier_points,
+    project,
+    verify,
+)
+from tensorret.rerank.verification import Verification, regions_of
+
+# Two logistic models over the figures of `measure`, fitted by scripts/calibrate_copy.py.
+SAME_CONTENT = {
+    "bias": -16.3,
+    "centre": 8.18,
+    "amount": -0.02,
+    "framed": -21.15,
+    "tone": -1.67,
+    "overlap": 9.28,
+}
+"""Tells a copy from unrelated pictures that share a logo, a watermark, a caption or a frame."""
+SAME_SHOT = {"bias": -19.44, "exact": 1.07, "typical": 0.56, "tone": -2.15, "overlap": 10.84, "zoom": 2.1}
+"""Tells a copy from another photo of the same scene."""
+
+OVERLAY_BYTES = 8 << 20  # of working memory for one pair
+LOOK_ALIKE = 0.9  # correlation of tiny versions, from which whole pictures are laid over each other
+OUTLINE = 17  # points along each side of the grid that finds the matched region
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopyCheck(Verification):
+    """Scores a pair from 0 to 1, comparably across queries. Byte-identical files score 1.
+
+    Attributes:
+        min_inliers: From how many inliers a transform is checked against the pixels.
+        threshold: The score from which a pair is a match.
+    """
+
+    depth: int | None = 10
+    ratio: float = 0.9
+    min_inliers: int = 4
+    threshold: float = 0.5
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (*super().reads, "thumbnail", "digest")
+
+    def score(self, queries: Features, images: Features, pairs: Tensor, state: Tensors) -> PairScores:
+        scores, _, fit = self._decide(queries, images, pairs)
+        regions = regions_of(queries, images, pairs)
+        evidence = evidence_of(fit.transforms, _overlap(fit.transforms, regions), regions)
+        return PairScores(
+            scores, {"is_match": scores >= self.threshold, "inliers": fit.inliers.sum(1), **evidence}
+        )
+
+    def correspondences(self, queries: Features, images: Features, pairs: Tensor) -> Ragged:
+        _, matches, fit = self._decide(queries, images, pairs)
+        return inlier_points(matches, fit.inliers, regions_of(queries, images, pairs))
+
+    def figures(self, queries: Features, images: Features, pairs: Tensor, transforms: Tensor) -> Tensors:
+        """What the verdict rests on, for [P, 2] pairs under [P, 3, 3] relative transforms."""
+        first, second = (_padded(half_sides(region)) for region in regions_of(queries, images, pairs))
+        between_squares = transforms * first[:, None] / second[:, :, None]
+
+        def work(part: slice) -> Tensors:
+            sides = queries["thumbnail"].values[pairs[part, 0]], images["thumbnail"].values[pairs[part, 1]]
+            with torch.autocast(pairs.device.type, enabled=False):
+                pair = overlay(*sides, between_squares[part], SIDE)
+                return measure(pair) | {"zoom": pair.zoom.clamp(max=1).log()}
+
+        parts = list(in_batches(work, len(pairs), memory_budget(pairs.device) // OVERLAY_BYTES))
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def _decide(self, queries: Features, images: Features, pairs: Tensor) -> tuple[Tensor, Tentative, Fit]:
+        matches, fit = self._fit(queries, images, pairs)
+        regions = regions_of(queries, images, pairs)
+        whole = torch.diag_embed(_padded(half_sides(regions[1]) / half_sides(regions[0])))
+        identical = (queries["digest"].values[pairs[:, 0]] == images["digest"].values[pairs[:, 1]]).all(1)
+        identical &= (regions[0] == regions[1]).all(1)  # two regions of one file are judged by their pixels
+        scores = identical.float()
+        best = Fit(torch.where(identical[:, None, None], whole, fit.transforms), fit.inliers.clone())
+
+        def attempts() -> Iterator[tuple[Tensor, Fit]]:
+            rows = (fit.inliers.any(1) & ~identical).nonzero()[:, 0]
+            yield rows, Fit(fit.transforms[rows], fit.inliers[rows])
+            # A shared logo or frame can outvote the photo that lies under it.
+            rows = rows[scores[rows] < self.threshold]
+            rest, order = matches.take(rows).without(fit.inliers[rows])
+            again = verify(rest, self.tolerance, 2 * self.min_inliers)
+            found = again.inliers.any(1)
+            inliers = torch.zeros_like(again.inliers).scatter_(1, order, again.inliers)
+            yield rows[found], Fit(again.transforms[found], inliers[found])
+            # A picture with hardly any keypoints can still be a plain re-encoding.
+            rows = (_look_alike(queries, images, pairs) & (scores < self.threshold)).nonzero()[:, 0]
+            yield rows, Fit(whole[rows], torch.zeros_like(fit.inliers[rows]))
+
+        for rows, attempt in attempts():
+            if len(rows):
+                figures = self.figures(queries, images, pairs[rows], attempt.transforms)
+                chance = (_chance(SAME_CONTENT, figures) * _chance(SAME_SHOT, figures)).nan_to_num(0)
+                better = (chance > scores[rows]).nonzero()[:, 0]
+                rows = rows[better]
+                scores[rows] = chance[better].clamp(max=1 - 1e-6)
+                best.transforms[rows], best.inliers[rows] = (
+                    attempt.transforms[better],
+                    attempt.inliers[better],
+                )
+        return scores, matches, best
+
+
+def _chance(weights: Mapping[str, float], figures: Tensors) -> Tensor:
+    terms = [figures[name] * weight for name, weight in weights.items() if name != "bias"]
+    return (torch.stack(terms).sum(0) + weights["bias"]).sigmoid()
+
+
+def _padded(sides: Tensor) -> Tensor:
+    """[P, 2] to homogeneous [P, 3]."""
+    return torch.nn.functional.pad(sides, (0, 1), value=1)
+
+
+def _look_alike(queries: Features, images: Features, pairs: Tensor) -> Tensor:
+    tiny = []
+    for side, features in enumerate((queries, images)):
+        ids, places = pairs[:, side].unique(return_inverse=True)
+        pixels = smooth(features["thumbnail"].values[:, ::4, ::4][ids].float(), 1.5, 16).flatten(1)
+        tiny.append(torch.nn.functional.normalize(pixels - pixels.mean(1, keepdim=True), eps=1)[places])
+    return (tiny[0] * tiny[1]).sum(1) > LOOK_ALIKE
+
+
+def _overlap(transforms: Tensor, regions: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    """The `bounds` of what both pictures show, in each of them."""
+    steps = torch.linspace(-1, 1, OUTLINE, device=transforms.device)
+    square = torch.cartesian_prod(steps, steps).T
+    halves = [half_sides(region)[:, :, None] for region in regions]
+    first, second = square * halves[0], square * halves[1]
+    first = torch.cat([first, project(torch.linalg.inv_ex(transforms).inverse, second)[0]], dim=2)
+    second, scale = project(transforms, first)
+    shared = (first.abs() <= 1.001 * halves[0]) & (second.abs() <= 1.001 * halves[1]) & (scale > 0)
+    return bounds(first, shared.all(1)), bounds(second, shared.all(1))

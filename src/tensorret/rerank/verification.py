@@ -1,0 +1,52 @@
+"""Re-ranking by how many matches agree on one transform."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from tensorret.core.features import Features, Tensors
+from tensorret.core.ragged import Ragged
+from tensorret.core.stages import PairScorer, PairScores
+from tensorret.rerank.geometry import Fit, Tentative, bounds, evidence_of, inlier_points, verify
+
+
+def regions_of(queries: Features, images: Features, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    """[P, 4] boxes of the two pictures of each pair."""
+    return queries["region"].values[pairs[:, 0]], images["region"].values[pairs[:, 1]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification(PairScorer):
+    """Scores a pair by its inliers. Pairs with too few score zero, and so keep their order.
+
+    Attributes:
+        ratio: Of the ratio test on BiSIFT codes. It can be loose, since geometry decides.
+        matches: How many of the surest tentative matches are examined, which also caps the inliers.
+        tolerance: On an inlier's position, as a share of the picture's long side.
+        min_inliers: From how many inliers a pair is a match.
+    """
+
+    depth: int | None = 200
+    ratio: float = 0.97
+    matches: int = 256
+    tolerance: float = 0.012
+    min_inliers: int = 7
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return ("bisift", "frames", "region")
+
+    def score(self, queries: Features, images: Features, pairs: Tensor, state: Tensors) -> PairScores:
+        matches, fit = self._fit(queries, images, pairs)
+        corners = bounds(matches.source, fit.inliers), bounds(matches.target, fit.inliers)
+        inliers = fit.inliers.sum(1)
+        evidence = evidence_of(fit.transforms, corners, regions_of(queries, images, pairs))
+        return PairScores(inliers.float(), {"is_match": inliers > 0, "inliers": inliers, **evidence})
+
+    def correspondences(self, queries: Features, images: Features, pairs: Tensor) -> Ragged:
+        matches, fit = self._fit(queries, images, pairs)
+        return inlier_points(matches, fit.inliers, regions_of(queries, images, pairs))
+
+    def _fit(self, queries: Features, images: Features, pairs: Tensor) -> tuple[Tentative, Fit]:
+        matches = Tentative.between(queries, images, pairs, self.ratio, self.matches)
+        return matches, verify(matches, self.tolerance, self.min_inliers)
