@@ -12,6 +12,7 @@ from tensorret.core.features import Box
 from tensorret.core.progress import notice
 from tensorret.core.stages import Method
 from tensorret.data.categories import LAYOUT, load_categories
+from tensorret.data.folders import Skipped
 from tensorret.experiments import carvings_figures as figures
 from tensorret.experiments.carvings_splits import outcomes
 from tensorret.experiments.carvings_toy import toy_table
@@ -82,7 +83,7 @@ def run(
 
     entries, supervised = defaultdict(list), defaultdict(list)
     page = figures.Gallery(pictured={method.name for method in run.methods})
-    skipped = []
+    skipped: list[Skipped] = []
     for rows, regions in passes:
         for split, outcome in outcomes(run, data, rows, asked, regions):
             name, collection = outcome.method.name, outcome.collection

@@ -1,5 +1,7 @@
 """What the carvings paper does with a baseline's vectors and their labels: its statistics, and LMNN."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -15,6 +17,7 @@ from tensorret.retrieve.bovw import BagOfWords
 from tensorret.retrieve.vectors import NearestVectors
 
 MOST_WORDS = 4096  # LMNN learns a square matrix of this side
+MOST_IMAGES = 2000  # and its loss grows with the square of this
 STATISTICS = ("To the category's mean", "To its prototype", "Between the means")
 
 
@@ -49,7 +52,9 @@ def unit_vectors(outcome: Outcome) -> tuple[Tensor, Tensor]:
 def lmnn_metrics(outcome: Outcome) -> dict[str, float]:
     """Rank again, under a metric learned from the database's labels."""
     images, queries = unit_vectors(outcome)
-    mapping, _ = learn_lmnn(images, _labels(outcome.collection.names)[1].to(images.device))
+    labels = _labels(outcome.collection.names)[1].to(images.device)
+    step = math.ceil(len(images) / MOST_IMAGES)
+    mapping, _ = learn_lmnn(images[::step], labels[::step])
     ranking = Ranking.from_scores(-torch.cdist(queries @ mapping, images @ mapping).cpu())
     judged = judge(ranking, outcome.relevant())
     return {

@@ -10,13 +10,14 @@ from torch import Tensor
 from tensorret.extract.resize import resized, scaled
 from tensorret.extract.saliency import saliency
 
-SeedRule = Literal["mean", "sum"]
+SeedRule = Literal["excess", "sum"]
 
-SEED_BY: SeedRule = "mean"
+SEED_BY: SeedRule = "excess"
 ROUNDS = 25
 CUT_SIDE = 112
 EXPANSION = 0.02  # of the long side, after each round
 STABLE = 0.002  # the share of pixels that may still change in a mask that has settled
+PATIENCE = 3  # rounds that it must stay so, since the colour models may still be moving
 LEAST_SHARE = 1 / 3
 SALIENT = 0.25
 
@@ -59,10 +60,10 @@ def segment(
     """Find the salient object in [3, H, W] uint8 pixels. Saliency runs on their device, the rest on the CPU.
 
     Args:
-        seed_by: The seed has the largest `mean` saliency or, as in the paper, the largest `sum`,
-            which often picks a large plain background.
+        seed_by: The seed has the most saliency in `excess` of the picture's mean or, as in the paper,
+            the largest `sum`, which often picks a large plain background.
         cut_side: GrabCut runs at no more than this long side; None for full size.
-        stop_early: Stop once a round leaves the mask as it was.
+        stop_early: Stop once the mask has settled.
     """
     from skimage.segmentation import felzenszwalb
 
@@ -70,8 +71,8 @@ def segment(
     labels = torch.from_numpy(
         felzenszwalb(image.permute(1, 2, 0).numpy(), scale=500, sigma=0.4, min_size=500)
     )
-    sums = torch.bincount(labels.flatten(), salience.flatten())
-    seed = labels == (sums / torch.bincount(labels.flatten()) if seed_by == "mean" else sums).argmax()
+    votes = salience - salience.mean() if seed_by == "excess" else salience
+    seed = labels == torch.bincount(labels.flatten(), votes.flatten()).argmax()
     small = scaled(image, min(1, cut_side / max(labels.shape)) if cut_side else 1).round().to(torch.uint8)
     rows, columns = (
         ((torch.arange(count) + 0.5) * side / count).long()
@@ -94,7 +95,7 @@ def _grow(
     cv2.setRNGSeed(0)  # for this thread; the first colour models come from k-means
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(EXPANSION * max(seed.shape)) + 1,) * 2)
     background, foreground = np.zeros((2, 1, 65))
-    mask = start = seed
+    mask, start, settled = seed, seed, 0
     for number in range(rounds):
         if start.all() or not start.any():  # GrabCut needs examples of both
             break
@@ -104,7 +105,8 @@ def _grow(
             cv2.grabCut(pixels, states, (0, 0, 0, 0), background, foreground, 0, cv2.GC_INIT_WITH_MASK)
         cv2.grabCut(pixels, states, (0, 0, 0, 0), background, foreground, 1, cv2.GC_EVAL)
         before, mask = mask, _with_superpixels(np.isin(states, (cv2.GC_FGD, cv2.GC_PR_FGD)), labels)
-        if stop_early and number and (mask != before).mean() <= STABLE:
+        settled = settled + 1 if (mask != before).mean() <= STABLE else 0
+        if stop_early and settled == PATIENCE:
             break
         start = cv2.dilate(mask.astype(np.uint8), disc).astype(bool)
     return mask

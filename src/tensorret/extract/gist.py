@@ -71,8 +71,9 @@ def gist(images: Tensor, scales: int = 4) -> Tensor:
 def _gist(images: Tensor, scales: int) -> Tensor:
     side = images.shape[-1]
     images = images - images.amin(dim=(1, 2), keepdim=True)
-    # Less than one grey level is the rounding of a resize, which must not be stretched into texture.
-    images = images * (255 / images.amax(dim=(1, 2), keepdim=True).clamp(min=1))
+    # A sliver of a grey level is the rounding of a resize, which must not be stretched into texture.
+    ranges = images.amax(dim=(1, 2), keepdim=True)
+    images = images * torch.where(ranges > 1e-3, 255 / ranges, 0)
     spectrum = torch.fft.fft2(_pad(_prefilter(images), PADDING)).flatten(1)
     means = []
     for scale in range(scales):

@@ -27,7 +27,7 @@ class ForegroundPatches(Extractor):
         scales: Of the picture at working size.
         points: How many of the strongest Harris corners to keep at each scale.
         segment: Keep to the foreground. Turn it off for pictures already cropped to their object.
-        seed_by: Whether GrabCut starts from the superpixel of largest `mean` or `sum` of saliency.
+        seed_by: How the superpixel that GrabCut starts from is chosen; `sum` is the paper's rule.
         rounds: Of GrabCut, at most.
         cut_side: The long side at which GrabCut runs; None for the working size.
     """

@@ -77,4 +77,4 @@ def _gabors(device: torch.device) -> Tensor:
     phase = 2 * (x * angles.cos() + x[:, None] * angles.sin())
     filters = torch.cat([phase.cos(), phase.sin()]) * torch.exp(-(x**2 + x[:, None] ** 2) / 8)
     filters = filters - filters.mean(dim=(1, 2), keepdim=True)
-    return F.normalize(filters, dim=(1, 2))[:, None]
+    return (filters / filters.norm(dim=(1, 2), keepdim=True))[:, None]

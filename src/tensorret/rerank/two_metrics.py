@@ -45,6 +45,7 @@ class TwoMetrics(PairScorer):
     def __post_init__(self) -> None:
         if min(self.alpha, self.beta, self.c1, self.c2, self.samples) <= 0:
             raise TensorretError("alpha, beta, c1, c2 and samples must all be above 0.")
+        self._descent()  # a mistaken rate is refused before any image is read
 
     def learn_metrics(self, different: Tensor, nearest: Tensor, previous: Tensors | None) -> Tensors:
         """Learn w from [P, D] differences of farthest pairs, then v from the nearest pairs that w likes best.
@@ -52,7 +53,7 @@ class TwoMetrics(PairScorer):
         Returns:
             `w` and `v`, and their loss curves `w_losses` and `v_losses`.
         """
-        descent = Descent(optimiser=self.optimiser, learning_rate=self.learning_rate, steps=self.steps)
+        descent = self._descent()
         state: Tensors = {}
         for name, learn, pairs, margin, cost in [
             ("w", learn_dissimilarity, different, self.alpha, self.c1),
@@ -73,6 +74,9 @@ class TwoMetrics(PairScorer):
         """The images to learn from, picked by content so that no renaming changes them."""
         digests = source.read(["digest"])["digest"].values.view(torch.int64)[:, 0]
         return digests.argsort(stable=True)[: self.samples]
+
+    def _descent(self) -> Descent:
+        return Descent(optimiser=self.optimiser, learning_rate=self.learning_rate, steps=self.steps)
 
 
 def log_similarity(differences: Tensor, state: Tensors) -> Tensor:
