@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tensorret.core.errors import TensorretError as TensorretError
+    from tensorret.data.images import load_picture as load_picture
     from tensorret.extract.binary import binarize as binarize
     from tensorret.extract.gist import gist as gist
     from tensorret.extract.hog import hog as hog
@@ -31,6 +32,7 @@ _HOMES = {
     "learn_dissimilarity": "learn.metrics",
     "learn_similarity": "learn.metrics",
     "load_method": "methods",
+    "load_picture": "data.images",
     "match": "index",
     "rerank_file": "index",
 }

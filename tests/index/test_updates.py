@@ -91,8 +91,10 @@ def test_an_index_that_moves_alone_still_finds_its_images(index, photos_in, tmp_
 def test_a_folder_of_images_that_moves_is_followed(index, photos_in, tmp_path):
     moved = photos_in.rename(tmp_path / "moved")
     (moved / "000.png").unlink()
+    toy.photo(9).save(moved / "001.png")
     changes = index.add(moved, prune=True)
-    assert (changes.unchanged, changes.removed, toy.extracted) == (5, ["000.png"], [])
+    assert (changes.unchanged, changes.removed, changes.updated) == (4, ["000.png"], ["001.png"])
+    assert toy.extracted == [1]
 
 
 def test_bad_files_are_listed_and_none_usable_is_an_error(index, photos_in, tmp_path):

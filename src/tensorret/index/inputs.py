@@ -45,8 +45,8 @@ def gather(images: Images) -> Inputs:
     found = Inputs()
     if isinstance(images, Mapping):
         for name, image in images.items():
-            is_path = isinstance(image, str | os.PathLike)
-            found.images.append(Given(printable(str(name)), absolute(image) if is_path else image, True))
+            source = absolute(image) if isinstance(image, str | os.PathLike) else image
+            found.images.append(Given(printable(str(name)), source, fixed=True))
         return found
     stacked = isinstance(images, np.ndarray | Tensor) and images.ndim == 4
     single = isinstance(images, str | bytes | os.PathLike | Image.Image | np.ndarray | Tensor)

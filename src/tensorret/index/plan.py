@@ -75,10 +75,13 @@ def make_plan(
             advance(1)
     gone = [e for e in entries.values() if e.path and e.path not in listed and not os.path.lexists(e.path)]
     moves = _find_moves(pending, gone, entries)
-    kept = {entry.key for entry in moves.values()}
-    folders = [*inputs.folders, *_former_folders(pending, moves, gone)]
-    below = tuple(os.path.join(path, "") for path in folders)  # noqa: PTH118
-    plan.missing = [entry for entry in gone if entry.key not in kept and str(entry.path).startswith(below)]
+    former, kept = _former_folders(pending, moves, gone), {entry.key for entry in moves.values()}
+    lost = {entry.name: entry for entry in _below(former, gone) if entry.key not in kept}
+    for i, waiting in enumerate(pending):  # a file that has changed since its folder moved keeps its name
+        if i not in moves and waiting.old is None and (old := lost.pop(str(waiting.given.name), None)):
+            pending[i] = waiting._replace(old=old)
+            kept.add(old.key)
+    plan.missing = [entry for entry in _below([*inputs.folders, *former], gone) if entry.key not in kept]
     _assign(plan, pending, moves, entries, next_key)
     plan.updated = [entries[old.key] for old in stored if entries[old.key] != old]
     return plan
@@ -135,8 +138,13 @@ def _former_folders(pending: list[_Pending], moves: dict[int, Entry], gone: list
     return [
         folder
         for folder, count in arrivals.items()
-        if not folder.exists() and 2 * count > sum(Path(str(e.path)).is_relative_to(folder) for e in gone)
+        if not folder.exists() and 2 * count > len(_below([folder], gone))
     ]
+
+
+def _below(folders: Iterable[Path], entries: Iterable[Entry]) -> list[Entry]:
+    starts = tuple(str(folder).rstrip(os.sep) + os.sep for folder in folders)
+    return [entry for entry in entries if str(entry.path).startswith(starts)]
 
 
 def _relocated(entry: Entry, listed: set[str], home: str | None, folder: Path | None) -> Entry:

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -132,7 +132,7 @@ def _items(inputs: Inputs, box: Box | None) -> list[Item]:
     return [Item(distinct_name(each, taken), each.image, box) for each in named]
 
 
-def _ids(view: View, row: Tensor | Sequence[int] | Sequence[str], names: Sequence[str] | None) -> list[int]:
+def _ids(view: View, row: Any, names: Sequence[str] | None) -> list[int]:
     """One query's candidates as ids of the view, each once."""
     values = row.tolist() if hasattr(row, "tolist") else row
     if isinstance(values, str) or not isinstance(values, Iterable):

@@ -185,8 +185,7 @@ def _by_path(written: str, names: Mapping[str, object]) -> str | None:
     """The name with which the path of an existing file ends."""
     parts = PurePosixPath(written).parts
     endings = (name for i in range(1, len(parts)) if (name := "/".join(parts[i:])) in names)
-    name = next(endings, None)
-    return name if name is not None and os.path.isfile(written) else None  # noqa: PTH113
+    return next(endings, None) if os.path.isfile(written) else None  # noqa: PTH113
 
 
 def _extract(like: Index, folder: Path, files: dict[str, Given]) -> tuple[View, list[Skipped]]:

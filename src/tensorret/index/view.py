@@ -45,7 +45,9 @@ class View:
         self.version, self.backend = snapshot.version, backend
         self._folder, self._home, self._paths = store.folder, snapshot.home, snapshot.paths
         self.collection = collection_of(snapshot, method, device)
-        self.address = store.folder and Address(store.folder, self.version, method, device.type, backend)
+        self.address = (
+            Address(store.folder, self.version, method, device.type, backend) if store.folder else None
+        )
 
     @classmethod
     def at(cls, address: Address) -> "View | None":

@@ -152,7 +152,7 @@ class Writer:
 
     def _spent_fields(self) -> set[str]:
         """Fields that only a final model would read, and that it has encoded."""
-        spent, needed = set(), set(BASE_FIELDS)
+        spent, needed = set[str](), set(BASE_FIELDS)
         for name, stage in self.method.stages.items():
             if isinstance(stage, Retriever) and stage.writes and self._derive and self._is_final(name):
                 spent.update(stage.reads)

@@ -5,7 +5,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from tensorret.store.files import StoredFile
 
@@ -121,7 +121,7 @@ class Catalogue:
         return [StoredFile(*row) for row in self._run("SELECT name, size, checksum, stamp FROM files")]
 
     def add_segment(self, images: int) -> int:
-        return self._run("INSERT INTO segments (images) VALUES (?) RETURNING id", (images,)).fetchall()[0][0]
+        return cast(int, self._run("INSERT INTO segments (images) VALUES (?)", (images,)).lastrowid)
 
     def drop_segment(self, segment: int) -> None:
         self._run("DELETE FROM segments WHERE id = ?", (segment,))
