@@ -7,3 +7,5 @@ words:
   _target_: tensorret.retrieve.asmk.ASMK
 verify:
   _target_: tensorret.rerank.verification.Verification
+diffuse:
+  _target_: tensorret.rerank.diffusion.Diffusion

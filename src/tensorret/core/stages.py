@@ -182,7 +182,7 @@ class Refiner(Reranker):
 
 @dataclass(frozen=True)
 class Method:
-    """Named stages, in order: extractors, then retrievers, then rerankers."""
+    """Named stages. Extractors run first, then retrievers, then the rerankers in their order."""
 
     name: str
     stages: Mapping[str, Stage]
@@ -200,6 +200,7 @@ class Method:
         return {name: stage for name, stage in self.stages.items() if isinstance(stage, Reranker)}
 
     def before(self, stage: str) -> Method:
-        """The stages that come before the named one."""
-        names = list(self.stages)
-        return Method(self.name, {name: self.stages[name] for name in names[: names.index(stage)]})
+        """The method without the named reranker and those after it."""
+        names = list(self.rerankers)
+        later = names[names.index(stage) :]
+        return Method(self.name, {name: kept for name, kept in self.stages.items() if name not in later})
