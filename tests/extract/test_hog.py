@@ -31,7 +31,7 @@ def test_a_ramp_fills_one_direction(device, direction):
 def test_agrees_with_dlib(shared_data):
     folder = shared_data / "reference/fhog"
     ours = hog(torch.from_numpy(np.array(Image.open(folder / "face.ppm"))).permute(2, 0, 1)[None])[0]
-    assert np.corrcoef(ours.flatten(), np.load(folder / "rgb_cell8.npy").ravel())[0, 1] > 0.99
+    assert np.corrcoef(ours.flatten(), np.load(folder / "rgb_cell8.npy").ravel())[0, 1] > 0.999
 
 
 def test_a_picture_under_three_cells_has_none(device):

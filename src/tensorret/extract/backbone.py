@@ -98,7 +98,7 @@ def _load(model: str, device: torch.device) -> Any:
         except TypeError:  # only transformers have that setting; the rest take any size as they are
             network = timm.create_model(source, pretrained=True)
     except Exception as error:  # the hub, its HTTP client, safetensors and timm share no base class
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].partition(". ")[0]
         raise TensorretError(
             f"Cannot load the backbone '{model}': {cause}\n"
             "Name a timm model and connect to huggingface.co, or copy the model's config.json and "

@@ -1,5 +1,6 @@
 """The carvings paper's two metrics, on patches that correspond."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -14,7 +15,8 @@ from tensorret.core.stages import PairScores, Searchable
 from tensorret.rerank.two_metrics import TwoMetrics, extremes, log_similarity
 
 WHITENING = 0.25  # half of the 0.5 that would raise the noise of the weak axes to the level of the strong
-LEAST_WEIGHT = 0.01
+BEST_SHARE = 1 / 8  # of a query's neighbours, taken to be of its class
+LEAST_WEIGHT = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,8 +33,8 @@ class AlignedPatches(TwoMetrics):
             None compares them as they are.
         shift: How many cells a patch may move.
         mirror: Try the mirror image too, and keep the better fit.
-        neighbours: A patch weighs by how much better it fits this many of the query's nearest images than
-            as many of its farthest. 0 weighs all alike.
+        neighbours: A patch weighs by how well it tells the best-fitting few of this many nearest images
+            from the rest. 0 weighs all alike.
     """
 
     field: str = "gist"
@@ -41,7 +43,7 @@ class AlignedPatches(TwoMetrics):
     dimensions: int | None = 64
     shift: int = 1
     mirror: bool = True
-    neighbours: int = 8
+    neighbours: int = 64
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,7 +82,7 @@ class AlignedPatches(TwoMetrics):
         return Features.cat(list(in_batches(prepare_part, len(ids), self._batch(collection))))
 
     def load(self, ids: Tensor, collection: Searchable, state: Tensors) -> Features:
-        return self._with_patches(collection.read(self.reads, ids), state)
+        return self._with_patches(collection.read(self.reads, ids), state, views=1 + self.mirror)
 
     def score(self, queries: Features, images: Features, pairs: Tensor, state: Tensors) -> PairScores:
         first = queries[self.field].values[pairs[:, 0]] * images[self.field].values[pairs[:, 1]]
@@ -113,30 +115,30 @@ class AlignedPatches(TwoMetrics):
         self, queries: Features, collection: Searchable, state: Tensors, selves: Tensor | None = None
     ) -> Features:
         """Add the patches and their weights. `selves` are the queries' own ids, where they have any."""
-        prepared = self._with_patches(queries, state)
+        prepared = self._with_patches(queries, state, views=1)
         own = prepared["grid_patches"].values[:, 0]
         weights = own.new_ones(own.shape[:2])
-        if count := min(self.neighbours, (len(collection) - 1) // 2):
+        if count := min(self.neighbours, len(collection) - 1):
             scores = collection.first_scores(queries)
-            farthest = scores.topk(count, largest=False).indices
             if selves is not None:
                 scores = scores.scatter(1, selves[:, None], -torch.inf)
-            ids, local = torch.cat([scores.topk(count).indices, farthest], dim=1).unique(return_inverse=True)
-            other = self.load(ids, collection, state)["grid_patches"].values[local.flatten(), :1]
-            fits, _ = self._align(own.repeat_interleave(2 * count, dim=0), other)
-            near, far = fits.view(len(own), 2, count, -1).mean(dim=2).unbind(1)
-            weights = (near - far).clamp(min=0) + LEAST_WEIGHT
+            ids, local = scores.topk(count).indices.unique(return_inverse=True)
+            unmirrored = self._with_patches(collection.read(self.reads, ids), state, views=1)
+            fits, _ = self._align(own, unmirrored["grid_patches"].values[local, 0])
+            best = fits.sum(dim=2).topk(math.ceil(BEST_SHARE * count)).indices
+            gains = fits.take_along_dim(best[..., None], dim=1).mean(dim=1) - fits.mean(dim=1)
+            weights = gains.clamp(min=0) + LEAST_WEIGHT
         return prepared | Features({"slot_weights": Ragged.one_each(weights / weights.mean(1, keepdim=True))})
 
-    def _with_patches(self, features: Features, state: Tensors) -> Features:
-        patches = self._patches(features)
+    def _with_patches(self, features: Features, state: Tensors, views: int) -> Features:
+        patches = self._patches(features, views)
         if self.dimensions:
             patches = F.normalize((patches - state["mean"]) @ state["axes"], dim=3)
         return features.only([self.field]) | Features({"grid_patches": Ragged.one_each(patches)})
 
-    def _patches(self, features: Features) -> Tensor:
+    def _patches(self, features: Features, views: int) -> Tensor:
         """[B, views, slots, D] unit vectors."""
-        cells = features["hog_grid"].values[:, : 1 + self.mirror].float()
+        cells = features["hog_grid"].values[:, :views].float()
         size = min(self.patch_cells, cells.shape[2])
         windows = cells.unfold(2, size, 1).unfold(3, size, 1).movedim(4, 6)
         return F.normalize(windows.flatten(4).flatten(2, 3), dim=3)
@@ -147,7 +149,7 @@ class AlignedPatches(TwoMetrics):
             return {}
         means, moments = [], []
         for ids in sample.split(self._batch(collection)):
-            rows = self._patches(collection.read(["hog_grid"], ids)).flatten(0, 2).double()
+            rows = self._patches(collection.read(["hog_grid"], ids), 1 + self.mirror).flatten(0, 2).double()
             means.append(rows.mean(dim=0) * len(ids) / len(sample))
             moments.append(rows.T @ rows / len(rows) * len(ids) / len(sample))
         mean = torch.stack(means).sum(dim=0)
@@ -156,5 +158,5 @@ class AlignedPatches(TwoMetrics):
         return {"mean": mean.float(), "axes": axes[:, -self.dimensions :].float().contiguous()}
 
     def _batch(self, collection: Searchable) -> int:
-        query_bytes = self.pair_bytes * (1 + self.neighbours) + 16 * len(collection)
+        query_bytes = self.pair_bytes * (1 + self.neighbours // 2) + 16 * len(collection)
         return max(1, memory_budget(collection.device) // query_bytes)

@@ -40,7 +40,7 @@ class TwoMetrics(PairScorer):
     optimiser: OptimiserName = Descent.optimiser
     learning_rate: float = Descent.learning_rate
     steps: int = Descent.steps
-    samples: int = 2000
+    samples: int = 1000
 
     def __post_init__(self) -> None:
         if min(self.alpha, self.beta, self.c1, self.c2, self.samples) <= 0:
