@@ -1,0 +1,77 @@
+import json
+import sys
+
+import pytest
+
+from tensorret.core.errors import TensorretError
+from tensorret.core.features import BASE_FIELDS
+from tensorret.methods import build_method, load_method, method_files, spec_of
+
+
+def config(folder, **methods):
+    (folder / "method").mkdir()
+    for name, text in methods.items():
+        (folder / "method" / f"{name}.yaml").write_text(text)
+    return [folder]
+
+
+@pytest.mark.parametrize("name", method_files())
+def test_a_shipped_method_writes_what_it_reads_and_survives_json(name):
+    method = load_method(name)
+    written = {*BASE_FIELDS, *(field for stage in method.stages.values() for field in stage.writes)}
+    assert {field for stage in method.stages.values() for field in stage.reads} <= written
+    assert build_method(name, json.loads(json.dumps(spec_of(method))), trusted=False) == method
+
+
+def test_the_papers_rows_share_one_extractor():
+    rows = [load_method(name) for name in ("sift", "bisift", "bigoh", "bovw", "bovw_sift", "bovw_bisift")]
+    assert len({method.stages["local"] for method in rows}) == 1
+    assert rows[0].stages["local"].response == "harris"
+    matchers = [(stage.field, stage.depth) for method in rows for stage in method.rerankers.values()]
+    assert matchers == [("sift", None), ("bisift", None), ("bigoh", None), ("sift", 30), ("bisift", 30)]
+
+
+def test_a_users_method_builds_on_shipped_ones_and_may_replace_them(tmp_path):
+    folders = config(
+        tmp_path,
+        sift="defaults: [sift, _self_]\nlocal: {keypoints: 50}",
+        mine="defaults: [bisift]\nmatch: {ratio: 0.5}",
+    )
+    stages = load_method("mine", {"match": {"depth": 3}}, folders).stages
+    assert stages["local"].keypoints == 50
+    assert (stages["match"].field, stages["match"].ratio, stages["match"].depth) == ("bisift", 0.5, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("bisfit", {}, "Did you mean bisift"),
+        ("sift", {"locl": {"upright": True}}, "Did you mean local"),
+        ("sift", {"local": {"uprigt": True}}, "Did you mean upright"),
+        ("sift", {"local": True}, "method.local.KEY=VALUE"),
+        ("sift", {"local": {"response": "dog"}}, "harris or hessian"),
+        ("sift", {"local": {"keypoints": True}}, "keypoints must be of type int"),
+        ("sift", {"local": {"keypoints": 2.5}}, "keypoints must be of type int"),
+        ("sift", {"local": {"codes": ["orb"]}}, "codes must be"),
+        ("sift", {"match": {"depth": "all"}}, "depth must be"),
+        ("sift", {"extra": {"_target_": "pathlib.Path"}}, "not a subclass of Stage"),
+        ("sift", {"extra": {"_target_": "tensorret.nothing.Here"}}, "can be imported"),
+    ],
+)
+def test_a_mistake_names_its_remedy(name, settings, message):
+    with pytest.raises(TensorretError, match=message):
+        load_method(name, settings)
+
+
+@pytest.mark.parametrize("text", ["local: [", "", "- local", "local: 3"])
+def test_a_malformed_file_is_named(text, tmp_path):
+    with pytest.raises(TensorretError, match=r"mine\.yaml"):
+        load_method("mine", folders=config(tmp_path, mine=text))
+
+
+def test_an_untrusted_spec_imports_no_outside_module(tmp_path, monkeypatch):
+    (tmp_path / "outside_stage.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(TensorretError, match="Import that module first"):
+        build_method("stored", {"stage": {"_target_": "outside_stage.Stage"}}, trusted=False)
+    assert "outside_stage" not in sys.modules
