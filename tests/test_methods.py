@@ -56,6 +56,12 @@ def test_a_users_method_builds_on_shipped_ones_and_may_replace_them(tmp_path):
         ("sift", {"match": {"depth": "all"}}, "depth must be"),
         ("sift", {"extra": {"_target_": "pathlib.Path"}}, "not a subclass of Stage"),
         ("sift", {"extra": {"_target_": "tensorret.nothing.Here"}}, "can be imported"),
+        ("sift", {"extra": {"_target_": "tensorret.retrieve.vectors.NearestVectors"}}, "method.extra.field"),
+        ("sift", {"match": {"ratio": -1}}, "ratio must be above zero"),
+        ("copy", {"verify": {"depth": 0}}, "method.verify.depth must be at least 1"),
+        ("copy", {"verify": {"matches": 0}}, "matches.* must be above zero"),
+        ("copy", {"words": {"query_words": 0}}, "query_words must be at least 1"),
+        ("copy", {"thumbnail": {"side": 0}}, "side must be at least 1"),
     ],
 )
 def test_a_mistake_names_its_remedy(name, settings, message):

@@ -108,6 +108,11 @@ def _build_stage(name: str, values: dict[str, Any], trusted: bool) -> Stage:
         raise TensorretError(f"Stage '{name}' names {target}, which is not a subclass of Stage.")
     hints = typing.get_type_hints(kind)
     known = [field.name for field in dataclasses.fields(kind)]
+    for field in dataclasses.fields(kind):
+        if field.default is field.default_factory is dataclasses.MISSING and field.name not in values:
+            raise TensorretError(
+                f"Stage '{name}' has no default for {field.name}. Set method.{name}.{field.name}."
+            )
     for key, value in values.items():
         if key not in known:
             raise unknown(f"setting of stage {name}", key, known)

@@ -15,6 +15,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Picture, Tensors
 from tensorret.core.ragged import Ragged
 from tensorret.core.ranking import Ranking
@@ -186,6 +187,11 @@ class Method:
 
     name: str
     stages: Mapping[str, Stage]
+
+    def __post_init__(self) -> None:
+        for name, stage in self.rerankers.items():
+            if stage.depth is not None and stage.depth < 1:
+                raise TensorretError(f"method.{name}.depth must be at least 1, or null for every image.")
 
     @property
     def extractors(self) -> dict[str, Extractor]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Picture
 from tensorret.core.ragged import Ragged
 from tensorret.core.stages import Extractor
@@ -17,6 +18,10 @@ class Thumbnail(Extractor):
     """Writes `thumbnail`: one [side, side] uint8 row of grey pixels, whatever the picture's shape."""
 
     side: int = 192
+
+    def __post_init__(self) -> None:
+        if self.side < 1:
+            raise TensorretError("The thumbnail's side must be at least 1.")
 
     @property
     def writes(self) -> tuple[str, ...]:

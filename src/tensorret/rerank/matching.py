@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Tensors
 from tensorret.core.ragged import Ragged, offsets_of
 from tensorret.core.stages import PairScorer, PairScores
@@ -71,6 +72,10 @@ class MatchCount(PairScorer):
     ratio: float = 0.8
     one_to_one: bool = False
     root: bool = False
+
+    def __post_init__(self) -> None:
+        if self.ratio <= 0:
+            raise TensorretError("ratio must be above zero.")
 
     @property
     def reads(self) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Tensors
 from tensorret.core.ragged import Ragged
 from tensorret.core.stages import PairScorer, PairScores
@@ -31,6 +32,10 @@ class Verification(PairScorer):
     matches: int = 256
     tolerance: float = 0.012
     min_inliers: int = 7
+
+    def __post_init__(self) -> None:
+        if min(self.ratio, self.matches, self.tolerance, self.min_inliers) <= 0:
+            raise TensorretError("ratio, matches, tolerance and min_inliers must be above zero.")
 
     @property
     def reads(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Tensors
 from tensorret.core.stages import Source
 from tensorret.ops.bits import pack_bits
@@ -29,6 +30,11 @@ class ASMK(WordRetriever):
     rows_per_word: int = 40
     query_words: int = 3
     selectivity: float = 3.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.query_words < 1 or self.selectivity <= 0:
+            raise TensorretError("query_words must be at least 1, and selectivity above zero.")
 
     @property
     def writes(self) -> tuple[str, ...]:
