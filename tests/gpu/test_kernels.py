@@ -1,4 +1,4 @@
-"""The Triton kernels: right in the interpreter, compiled for real cards, and right on a card if there is one."""
+"""The Triton kernels: right in the interpreter, compiled for real cards, and right on any card present."""
 
 import json
 import os
@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 from tensorret.ops.backend import kernel_module
 

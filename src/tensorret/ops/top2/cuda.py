@@ -12,9 +12,10 @@ from torch import Tensor
 from tensorret.core.devices import in_batches
 from tensorret.ops.top2 import FAR, SIFT_BYTES, Top2, split_spans
 
-ROWS = 128  # query rows of one program
+ROWS = 64  # query rows of one program
 COLUMNS = 64  # database rows of one product
-WARPS = 8
+WARPS = 4
+REGISTERS = 168  # of a thread: three programs fit a multiprocessor, and one multiplies while another compares
 WINDOW = 1 << 24  # database rows that are widened to int8 at a time
 PROGRAMS = 1024  # with fewer tiles than this, several programs share the database of each
 
@@ -49,6 +50,7 @@ def fill_top2(queries: Tensor, database: Tensor, spans: Tensor, out: Top2) -> No
                 ROWS,
                 COLUMNS,
                 num_warps=WARPS,
+                maxnreg=REGISTERS,
             )
         return _two_least(results)
 
@@ -95,6 +97,16 @@ def _push(best: tl.tensor, second: tl.tensor, key: tl.tensor) -> tuple[tl.tensor
     return tl.minimum(best, key), tl.minimum(second, tl.maximum(best, key))
 
 
+@triton.jit
+def _keys(
+    left: tl.tensor, vectors: tl.tensor, norms: tl.tensor, step: tl.tensor, rows: tl.tensor
+) -> tl.tensor:
+    """Keys of a tile of queries against some rows, without the queries' own norms."""
+    right = tl.load(vectors + rows[None, :] * _WIDTH + tl.arange(0, _WIDTH)[:, None])
+    bases = tl.load(norms + rows) * _STEPS + step
+    return tl.dot(left, right, out_dtype=tl.int32) * (_STEPS * -2) + bases[None, :]
+
+
 @triton.jit(do_not_specialize=["low", "high"])
 def _search(
     queries: tl.tensor,
@@ -111,7 +123,7 @@ def _search(
     """One tile of queries against a share of its rows among the database's from `low` to `high`."""
     tile = tiles + tl.program_id(0).to(tl.int64) * 5
     share, shares = tl.program_id(1), tl.num_programs(1)
-    slots, columns, places = tl.arange(0, ROWS), tl.arange(0, COLUMNS), tl.arange(0, _WIDTH)
+    slots, columns = tl.arange(0, ROWS), tl.arange(0, COLUMNS)
     real = slots < tl.load(tile + 1)
     values = _as_vectors(queries, tl.load(tile) + slots, real, BYTES)
     left, own_norms = values.to(tl.int8), tl.sum(values * values, 1)
@@ -127,13 +139,14 @@ def _search(
             tl.full([ROWS, COLUMNS], _NO_KEY, tl.int32),
             tl.full([ROWS, COLUMNS], _NO_KEY, tl.int32),
         )
-        for step in range(tl.cdiv(size, COLUMNS)):
-            rows = step * COLUMNS + columns
-            inside = rows < size
-            right = tl.load(chunk_vectors + rows[None, :] * _WIDTH + places[:, None], inside[None, :], 0)
-            bases = tl.where(inside, (tl.load(chunk_norms + rows, inside, 0) << _STEP_BITS) + step, _NO_KEY)
-            products = tl.dot(left, right, out_dtype=tl.int32)
-            best, second = _push(best, second, bases[None, :] - products * (_STEPS * 2))
+        whole = size // COLUMNS
+        for step in range(whole):
+            keys = _keys(left, chunk_vectors, chunk_norms, step, step * COLUMNS + columns)
+            best, second = _push(best, second, keys)
+        if size % COLUMNS > 0:  # apart from the loop, where masks would cost as much as the comparisons
+            rows = whole * COLUMNS + columns
+            keys = _keys(left, chunk_vectors, chunk_norms, whole, tl.minimum(rows, size - 1))
+            best, second = _push(best, second, tl.where(rows[None, :] < size, keys, _NO_KEY))
         for _ in tl.static_range(2):
             key = tl.min(best, 1)
             column = tl.min(tl.where(best == key[:, None], columns[None, :], COLUMNS), 1)
