@@ -16,6 +16,7 @@ from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Picture
 from tensorret.core.ragged import Ragged
 from tensorret.core.stages import Extractor
+from tensorret.extract.upload import upload
 
 BATCH_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 24}
 
@@ -61,15 +62,12 @@ class Backbone(Extractor):
         self, network: Any, pictures: Sequence[Picture], shape: tuple[int, ...], device: torch.device
     ) -> Tensor:
         """[B, D] outputs for pictures that are all resized to one shape."""
-        mean, deviation = (
-            255 * torch.tensor(network.pretrained_cfg[key], device=device)[:, None, None]
-            for key in ("mean", "std")
-        )
+        mean, deviation = (_levels(tuple(network.pretrained_cfg[key]), device) for key in ("mean", "std"))
 
         def embed(part: slice) -> Tensor:
             resized = [
-                F.interpolate(picture.pixels[None].to(device).float(), shape, mode="bicubic", antialias=True)
-                for picture in pictures[part]
+                F.interpolate(pixels[None].float(), shape, mode="bicubic", antialias=True)
+                for pixels in upload([picture.pixels for picture in pictures[part]], device)
             ]
             batch = (torch.cat(resized) - mean) / deviation
             with torch.autocast(device.type, torch.bfloat16, enabled=self.bfloat16 and _has_bfloat16(device)):
@@ -77,6 +75,12 @@ class Backbone(Extractor):
 
         size = BATCH_PIXELS[device.type] // (shape[0] * shape[1])
         return torch.cat(list(in_batches(embed, len(pictures), size)))
+
+
+@functools.cache
+def _levels(shares: tuple[float, ...], device: torch.device) -> Tensor:
+    """[3, 1, 1] in grey levels, uploaded once and not for each shape."""
+    return 255 * torch.tensor(shares, device=device)[:, None, None]
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -13,6 +13,7 @@ from tensorret.core.features import Features, Picture
 from tensorret.core.ragged import Ragged
 from tensorret.core.stages import Extractor
 from tensorret.core.threads import parallel_map
+from tensorret.extract.upload import upload
 
 ANGLES = 8
 BINS = 4
@@ -41,10 +42,10 @@ class DenseSift(Extractor):
         return ("dense_sift",)
 
     def extract(self, pictures: Sequence[Picture], device: torch.device) -> Features:
-        def describe(picture: Picture) -> Tensor:
-            return dense_sift(picture.pixels.to(device), self.step, self.bin_size).flatten(0, 2)
+        def describe(pixels: Tensor) -> Tensor:
+            return dense_sift(pixels, self.step, self.bin_size).flatten(0, 2)
 
-        rows = Ragged.from_list(parallel_map(describe, pictures))
+        rows = Ragged.from_list(parallel_map(describe, upload([one.pixels for one in pictures], device)))
         return Features({"dense_sift": rows.keep(rows.values.amax(dim=1) > 0)})
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tensorret.core.features import Picture
+from tensorret.extract.upload import upload
 
 
 def resized(pixels: Tensor, height: int, width: int) -> Tensor:
@@ -21,4 +22,5 @@ def scaled(pixels: Tensor, factor: float) -> Tensor:
 
 def squares(pictures: Sequence[Picture], side: int, device: torch.device) -> Tensor:
     """[B, C, side, side] float32: every picture stretched to a square."""
-    return torch.stack([resized(picture.pixels.to(device), side, side) for picture in pictures])
+    uploaded = upload([picture.pixels for picture in pictures], device)
+    return torch.stack([resized(pixels, side, side) for pixels in uploaded])

@@ -17,3 +17,15 @@ def stack_pixels(pixels: Sequence[Tensor], device: torch.device) -> Tensor:
     for slot, picture in zip(batch, pixels, strict=True):
         slot[:, : picture.shape[1], : picture.shape[2]] = picture
     return batch.to(device, non_blocking=True)
+
+
+def upload(pixels: Sequence[Tensor], device: torch.device) -> Sequence[Tensor]:
+    """The same uint8 pictures on the device. A transfer for each would make the host wait each time."""
+    if device.type == "cpu":
+        return pixels
+    lengths = [picture.numel() for picture in pixels]
+    flat = torch.empty(sum(lengths), dtype=torch.uint8, device="cpu", pin_memory=True)
+    for slot, picture in zip(flat.split(lengths), pixels, strict=True):
+        slot.view(picture.shape).copy_(picture)
+    parts = flat.to(device, non_blocking=True).split(lengths)
+    return [part.view(picture.shape) for part, picture in zip(parts, pixels, strict=True)]
