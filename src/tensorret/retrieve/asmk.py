@@ -60,8 +60,7 @@ class ASMK(WordRetriever):
         residuals.addcmul_(
             model["centres"].index_select(0, words.values).float(), counts.float()[:, None], value=-1
         )
-        with torch.autocast(values.device.type, enabled=False):
-            signatures = pack_bits(residuals @ model["rotation"] > 0)
+        signatures = pack_bits(_exact_product(residuals, model["rotation"]) > 0)
         return Features({"words": words, "signatures": words.like(signatures)})
 
     def invert(self, model: Tensors, encoded: Features) -> Tensors:
@@ -77,6 +76,15 @@ class ASMK(WordRetriever):
         sums = weights.new_zeros(len(words), len(shard["scales"]))
         add_similarities(sums, shard, words, weights, encoded["signatures"].values, table)
         return sums * shard["scales"] * (self.inverse_norms(words, weights)[:, None] / UNIT)
+
+
+def _exact_product(left: Tensor, right: Tensor) -> Tensor:
+    """Of float32 integers, which a caller's autocast or TF32 would round."""
+    library = torch.backends.cuda if left.is_cuda else torch.backends.mkldnn
+    if library.matmul.fp32_precision not in ("none", "ieee"):
+        left, right = left.double(), right.double()
+    with torch.autocast(left.device.type, enabled=False):
+        return left @ right
 
 
 def _weights(model: Tensors, words: Tensor) -> Tensor:
