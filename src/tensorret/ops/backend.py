@@ -3,10 +3,14 @@
 import functools
 import importlib
 import importlib.util
+import os
+import shutil
 import sys
+import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -23,12 +27,16 @@ _backend: ContextVar[str] = ContextVar("backend", default="auto")
 
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
-    """Within the block, `torch` runs no fused kernel and `auto` runs them where they exist."""
+    """Within the block, `torch` runs no fused kernel and `auto` runs them where they exist.
+
+    A caller's autocast is off there too, since half-precision features must never reach an index.
+    """
     if name not in BACKENDS:
         raise unknown("backend", name, BACKENDS)
     token = _backend.set(name)
     try:
-        yield
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            yield
     finally:
         _backend.reset(token)
 
@@ -66,4 +74,7 @@ def _find(module: str, name: str) -> Any:
 def _runs_triton(device: torch.device) -> bool:
     # The int8 kernels do not compile below sm_80.
     supported = sys.platform == "linux" and torch.cuda.get_device_capability(device) >= (8, 0)
+    # Triton builds its launchers in C on first use, and slim containers lack the means.
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    supported &= bool(compiler) and Path(sysconfig.get_path("include"), "Python.h").exists()
     return supported and torch.version.hip is None and importlib.util.find_spec("triton") is not None
