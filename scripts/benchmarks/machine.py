@@ -17,7 +17,7 @@ NO_AVX512 = {
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
     "FAISS_OPT_LEVEL": "avx2",  # for builds with one library a level
     "FAISS_SIMD_LEVEL": "AVX2",  # for builds that choose as they run
-    "OPENCV_CPU_DISABLE": "AVX512-SKX,AVX512-ICL",
+    "OPENCV_CPU_DISABLE": "AVX512F,AVX512-COMMON,AVX512-SKX,AVX512-CLX,AVX512-ICL",
     "OPENCV_IPP": "avx2",
 }
 PACKAGES = ("torch", "numba", "opencv-python-headless", "faiss-cpu", "kornia", "pyhesaff", "asmk")
