@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import cv2
-from threadpoolctl import threadpool_limits
 
 # A child's peak memory starts at its parent's, so a small process stands between them.
 _LAUNCHER = """
@@ -63,6 +62,8 @@ def forked(work: Callable[[Any], Any], processes: int) -> Iterator[Callable[[Ite
 
 
 def _adopt(work: Callable[[Any], Any]) -> None:
+    from threadpoolctl import threadpool_limits  # the GPU check uses the harness without the peers
+
     global _work
     _work = work
     threadpool_limits(1)

@@ -11,7 +11,9 @@ import torch
 import triton
 from torch.nn import functional as F
 
-from tensorret.ops import keypoints, patches, scale_space, top2
+from tensorret.core.features import Picture
+from tensorret.extract.local import LocalFeatures
+from tensorret.ops import backend, keypoints, patches, scale_space, top2
 from tensorret.ops.backend import use_backend
 from tensorret.ops.keypoints import cuda as keypoints_cuda
 from tensorret.ops.patches import cuda as patches_cuda
@@ -165,3 +167,23 @@ def test_no_patches(windows):
     assert patches_cuda.describe(*nothing).shape == (0, 128)
     assert patches_cuda.orientations(*nothing).shape == (0,)
     assert patches_cuda.adapt_shapes(*nothing)[0].shape == (0, 2, 2)
+
+
+def test_the_extractor_on_the_kernels(monkeypatch):
+    from skimage import data
+
+    pixels = torch.from_numpy(data.camera()[::3, ::3].copy())[None]
+    pictures = [
+        Picture(part, (0, 0, 1, 1)) for part in (pixels[:, 30:61, 60:105], pixels[:, 100:136, 80:110])
+    ]
+    extractor = LocalFeatures(keypoints=3, threshold=0.5, min_scale=1.5)
+    expected = extractor.extract(pictures, DEVICE)
+    if INTERPRETED:
+        monkeypatch.setattr(backend, "kernel_module", lambda device: "cuda")
+        for module in (keypoints_cuda, scale_space_cuda):
+            monkeypatch.setattr(module, "TILE", (64, 64))
+    with use_backend("auto"):
+        found = extractor.extract(pictures, DEVICE)
+    assert found["sift"].counts.tolist() == expected["sift"].counts.tolist() and found["sift"].counts.all()
+    torch.testing.assert_close(found["frames"].values, expected["frames"].values, rtol=0, atol=2e-3)
+    assert (found["sift"].values.int() - expected["sift"].values.int()).abs().max() <= 1

@@ -1,0 +1,184 @@
+"""A stand-in for a CUDA card, which computes on the CPU.
+
+Tensors on it say that they are on `cuda:0`, so the product takes its CUDA branches. It refuses what CUDA
+refuses, and counts the times that the host would wait. It is too old for Triton, so the torch forms run.
+"""
+
+import contextlib
+import sys
+import traceback
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+CUDA = torch.device("cuda", 0)
+
+READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "equal"}
+SIZED_BY_DATA = {"nonzero", "unique", "unique_consecutive", "bincount", "masked_select"}
+PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "linear", "einsum", "conv2d"}
+FLOATS_ONLY = PRODUCTS | {"interpolate", "grid_sample", "max_pool2d", "avg_pool2d", "cdist"}
+INDEXING = {"__getitem__", "__setitem__"}
+MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type"}
+
+
+def on_card(tensor):
+    return tensor.__dict__.get("on_card", False)
+
+
+def tensors_in(value):
+    if isinstance(value, Tensor):
+        return [value]
+    return (
+        [tensor for part in value for tensor in tensors_in(part)] if isinstance(value, list | tuple) else []
+    )
+
+
+def as_tf32(value):
+    if not isinstance(value, Tensor) or value.dtype != torch.float32:
+        return value
+    return ((value.contiguous().view(torch.int32) + 0x1000) & -0x2000).view(torch.float32)
+
+
+class Card(TorchFunctionMode):
+    """Attributes:
+    waits: Host synchronisations, by the line of the product that caused them.
+    operations: The name and first type of each operation that ran on the card.
+    largest: Bytes. A larger result runs out of memory, and is counted in `refusals`.
+    tf32: Round the factors of float32 products as tensor cores do.
+    """
+
+    def __init__(self, largest=None, tf32=False):
+        super().__init__()
+        self.waits, self.operations, self.refusals = Counter(), set(), 0
+        self.largest, self.tf32 = largest, tf32
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, kwargs = function.__name__, dict(kwargs or {})
+        if name in ("__get__", "__set__"):
+            return self._attribute(function, args)
+        if name in ("to", "cpu", "cuda"):
+            return self._move(name, args, kwargs)
+        given = tensors_in([args, list(kwargs.values())])
+        inside = any(map(on_card, given))
+        if inside:
+            self._check(name, args, kwargs, given)
+        if kwargs.get("device") is not None:
+            inside, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", "cpu"
+        pinned = kwargs.pop("pin_memory", False)
+        if inside and name in ("tensor", "new_tensor", "as_tensor"):
+            self._wait()
+        if inside and self.tf32 and name in PRODUCTS:
+            args = (*args[:-2], *map(as_tf32, args[-2:]))
+        result = function(*args, **kwargs)
+        for tensor in tensors_in(result):
+            if not any(tensor is other for other in given):
+                self._place(tensor, inside)
+                tensor.pinned = pinned
+        return result
+
+    def _attribute(self, function, args):
+        name = getattr(function.__self__, "__name__", "")
+        if name in ("device", "is_cuda", "is_cpu") and on_card(args[0]):
+            return CUDA if name == "device" else name == "is_cuda"
+        if function.__name__ == "__set__" and name == "data":
+            args[0].on_card = on_card(args[1])
+        result = function(*args)
+        if isinstance(result, Tensor):
+            result.on_card = on_card(args[0])
+        return result
+
+    def _move(self, name, args, kwargs):
+        tensor, *options = [*args, *kwargs.values()]
+        target, dtype = on_card(tensor) if name == "to" else name == "cuda", tensor.dtype
+        for option in options:
+            if isinstance(option, Tensor):
+                target, dtype = on_card(option), option.dtype
+            elif isinstance(option, str | torch.device):
+                target = torch.device(option).type == "cuda"
+            elif isinstance(option, torch.dtype):
+                dtype = option
+        moves = target != on_card(tensor)
+        if moves and not (kwargs.get("non_blocking") and getattr(tensor, "pinned", False)):
+            self._wait()
+        return self._place(tensor.to(dtype, copy=moves), target)
+
+    def _place(self, tensor, inside):
+        if inside and self.largest and tensor._base is None and tensor.nbytes > self.largest:
+            self.refusals += 1
+            raise torch.OutOfMemoryError(f"Tried to allocate {tensor.nbytes} bytes.")
+        tensor.on_card = inside
+        return tensor
+
+    def _check(self, name, args, kwargs, given):
+        self.operations.add((name, given[0].dtype))
+        host = [tensor for tensor in given if not on_card(tensor) and tensor.ndim]
+        if name in INDEXING:
+            indices = tensors_in(args[1])
+            if not on_card(args[0]) and any(map(on_card, indices)):
+                raise RuntimeError("A tensor on the CPU is indexed from the card.")
+            if indices and any(tensor is value for tensor in host for value in args[2:]):
+                raise RuntimeError("Values on the CPU are put into the card by index.")
+            if host or any(index.dtype == torch.bool for index in indices):
+                self._wait()
+        elif name in ("numpy", "__array__"):
+            raise TypeError("A tensor on the card cannot become a NumPy array.")
+        elif host and name not in MAY_MIX:
+            raise RuntimeError(f"{name} was given tensors on both the card and the CPU.")
+        elif name in FLOATS_ONLY and not (given[0].is_floating_point() or given[0].is_complex()):
+            raise RuntimeError(f"CUDA has no {name} for {given[0].dtype}.")
+        elif name in ("sort", "argsort", "topk") and given[0].dtype == torch.bool:
+            raise RuntimeError(f"CUDA has no {name} for bool.")
+        elif name == "repeat_interleave":
+            if "output_size" not in kwargs and isinstance(args[-1], Tensor):
+                self._wait()
+        elif host or name in READS | SIZED_BY_DATA:
+            self._wait()
+
+    def _wait(self):
+        frames = ((Path(frame.f_code.co_filename), line) for frame, line in traceback.walk_stack(None))
+        self.waits[
+            next((f"{p.parent.name}/{p.name}:{n}" for p, n in frames if "tensorret" in p.parts), "")
+        ] += 1
+
+
+@contextlib.contextmanager
+def mock_card(memory=8 << 30, **options):
+    """Within the block there is one card, with this much free memory."""
+    answers = {
+        "is_available": True,
+        "is_current_stream_capturing": False,
+        "current_device": 0,
+        "device_count": 1,
+        "get_device_name": "stand-in",
+        "get_device_capability": (7, 5),
+        "get_device_properties": SimpleNamespace(total_memory=memory),
+        "mem_get_info": (memory, memory),
+        "memory_allocated": 0,
+        "memory_reserved": 0,
+    }
+    _forget_cached_tensors()
+    replies = {name: lambda *_, answer=answer, **__: answer for name, answer in answers.items()}
+    replies["device"] = contextlib.nullcontext
+    with (
+        mock.patch.multiple(torch.cuda, **replies),
+        mock.patch("tensorret.ops.backend._runs_triton", lambda device: False),
+        mock.patch.object(torch, "get_num_threads", lambda: 1),  # the stand-in exists in this thread only
+        Card(**options) as card,
+    ):
+        try:
+            yield card
+        finally:
+            _forget_cached_tensors()
+
+
+def _forget_cached_tensors():
+    """The product keeps tables by device, and a real card and the stand-in must not share them."""
+    for name, module in list(sys.modules.items()):
+        for value in vars(module).values() if name.startswith("tensorret.") else ():
+            if hasattr(value, "cache_clear") and "device" in value.__wrapped__.__annotations__:
+                value.cache_clear()

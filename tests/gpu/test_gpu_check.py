@@ -1,0 +1,34 @@
+"""The command for a GPU's owner, on the stand-in card."""
+
+import gpu_check
+import pytest
+import torch
+from mock_card import mock_card
+
+from tensorret.ops import top2
+
+
+def test_passes_and_names_the_card(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpu_checks.timings.installed", lambda name: False)
+    monkeypatch.setattr(gpu_check, "method_files", lambda: ["copy", "instance_deep"])
+    with mock_card():
+        assert gpu_check.main(["--quick", "--output", str(tmp_path / "table.md")]) == 0
+    table = (tmp_path / "table.md").read_text(encoding="utf-8")
+    assert table.startswith("# stand-in") and "| kornia | absent |" in table
+    assert "instance_deep: index and search" in table and "Matching and verifying" in table
+
+
+def test_fails_on_a_card_that_computes_wrongly(tmp_path, monkeypatch):
+    as_vectors = top2.as_vectors  # which only the torch form calls
+    monkeypatch.setattr(top2, "as_vectors", lambda rows: as_vectors(rows | 1))
+    monkeypatch.setattr(gpu_check, "method_files", dict)
+    with mock_card():
+        assert gpu_check.main(["--quick", "--only", "check", "--output", str(tmp_path / "table.md")]) == 1
+    assert "FAILED: backend=auto: Hamming top-2" in (tmp_path / "table.md").read_text(encoding="utf-8")
+
+
+def test_says_when_there_is_no_card(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SystemExit):
+        gpu_check.main([])
+    assert "--device cpu" in capsys.readouterr().err
