@@ -1,57 +1,88 @@
-"""Fit the two logistic models behind the `copy` verdict, and print their weights for rerank/copies.py.
+"""Fit the small network behind the `copy` verdict, and write it to rerank/verdict.json.
 
-    python scripts/calibrate_copy.py --photos DIR [DIR ...] --scenes DIR
+    python scripts/calibrate_copy.py DIR [DIR ...]
 
-Each `--photos` folder holds unrelated photos, from which edited copies are generated. `--scenes` holds
-distinct photos of which many show the same places. Report accuracy on photos that are in neither.
+Each folder holds photos of which none is a copy of another. Edited copies are generated from them. At least
+one folder should have many photos of the same places. Report accuracy on photos that are in none of them.
 """
 
 import argparse
+import json
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 from torch import Tensor
 
 from tensorret.collection import Collection
 from tensorret.core.features import Features, Tensors
 from tensorret.core.ranking import Ranking
-from tensorret.data.edits import Props, crop, jpeg
+from tensorret.data.edits import Props, crop, jpeg, thumbnail
+from tensorret.data.edits_overlays import screenshot
 from tensorret.data.edits_sets import write_copy_set
 from tensorret.data.folders import find_images
+from tensorret.data.images import ImageInput
 from tensorret.extraction import Item, extract_all
 from tensorret.methods import load_method
-from tensorret.rerank.copies import SAME_CONTENT, SAME_SHOT, CopyCheck
+from tensorret.rerank import verdict
+from tensorret.rerank.copies import CopyCheck, laid_out
 from tensorret.rerank.geometry import Tentative, verify
 
 CPU = torch.device("cpu")
 METHOD = load_method("copy")
 CHECK = CopyCheck()
 QUERIES = 840
-RIDGE = 0.3  # on standardised weights
+PAGES = 500
+LETTERS = list("etaoinshrdlu cmfw 0123456789 ")
+HIDDEN = 12
+RIDGE = 0.5
 
 
-def extracted(paths: Mapping[str, Path]) -> Features:
-    return extract_all(METHOD.extractors, [Item(name, paths[name]) for name in sorted(paths)], CPU).features
+def noisy(image: Image.Image) -> Image.Image:
+    noise = np.random.default_rng(0).normal(0, 25, (image.height, image.width, 3))
+    return Image.fromarray((np.asarray(image) + noise).clip(0, 255).astype(np.uint8))
 
 
-def shortlist(queries: Features, images: Features) -> Tensor:
+def vignetted(image: Image.Image) -> Image.Image:
+    return Image.composite(Image.new("RGB", image.size), image, Image.radial_gradient("L").resize(image.size))
+
+
+# Filters that the generated sets lack, so that the verdict does not learn those sets' edits by heart.
+FILTERS: list[Callable[[Image.Image], Image.Image]] = [
+    lambda image: image,
+    lambda image: image.filter(ImageFilter.UnsharpMask(image.width / 150, 150)),
+    lambda image: image.filter(ImageFilter.MedianFilter(5)),
+    lambda image: image.resize((image.width // 5, image.height // 5), Image.Resampling.NEAREST),
+    lambda image: Image.merge("RGB", [image.getchannel(band) for band in "BRG"]),
+    lambda image: ImageEnhance.Color(ImageEnhance.Contrast(image).enhance(1.8)).enhance(2),
+    lambda image: ImageOps.posterize(image, 3),
+    ImageOps.equalize,
+    noisy,
+    vignetted,
+    lambda image: ImageOps.expand(image, image.width // 6, "white"),
+    *(lambda image: screenshot(image, np.random.default_rng(image.size)) for _ in range(3)),
+]
+
+
+def extracted(images: Mapping[str, ImageInput]) -> Features:
+    return extract_all(METHOD.extractors, [Item(name, images[name]) for name in sorted(images)], CPU).features
+
+
+def examples(queries: Features, images: Features, truth: Tensor) -> Tensors:
+    """The figures of shortlisted pairs, with `copy` true where the image is the query's in the [Q] truth."""
     names = [f"{i:09}" for i in range(len(images))]
     scores = Collection.from_features(METHOD, names, images, device=CPU).first_scores(queries)
-    return Ranking.from_scores(scores, CHECK.depth).pairs()
-
-
-def figures(queries: Features, images: Features, pairs: Tensor) -> Tensors:
-    """The figures of those pairs that have a transform."""
     parts = []
-    for chunk in pairs.split(256):
-        matches = Tentative.between(queries, images, chunk, CHECK.ratio, CHECK.matches)
+    for pairs in Ranking.from_scores(scores, CHECK.depth).pairs().split(256):
+        matches = Tentative.between(queries, images, pairs, CHECK.ratio, CHECK.matches)
         fit = verify(matches, CHECK.tolerance, CHECK.min_inliers)
-        if (found := fit.inliers.any(1)).any():
-            parts.append(CHECK.figures(queries, images, chunk[found], fit.transforms[found]))
+        pairs, transforms = pairs[fit.inliers.any(1)], fit.transforms[fit.inliers.any(1)]
+        if len(pairs):
+            rows, found = verdict.figures(*laid_out(queries, images, pairs, transforms))
+            parts += [found | {"copy": truth[pairs[rows, 0]] == pairs[rows, 1]}] if found else []
     return joined(parts)
 
 
@@ -59,67 +90,117 @@ def joined(parts: list[Tensors]) -> Tensors:
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
-def edited(photos: Path) -> tuple[Tensors, Tensors]:
-    """Figures of true copies and of false pairs, from a set generated out of these photos."""
+def from_generated_set(photos: list[Path]) -> Tensors:
     with tempfile.TemporaryDirectory() as folder:
-        made = write_copy_set(list(find_images(photos).images.values()), Path(folder), queries=QUERIES)
+        made = write_copy_set(photos, Path(folder), queries=QUERIES)
         queries, references = extracted(made.queries), extracted(made.references)
     ids = {name: i for i, name in enumerate(sorted(made.references))}
-    truth = torch.tensor([ids.get(case.reference, -1) for case in sorted(made.cases, key=lambda c: c.query)])
-    pairs = shortlist(queries, references)
-    right = truth[pairs[:, 0]] == pairs[:, 1]
-    # Two different crops of one photo are copies too, though neither holds the other.
-    paths, generator = list(find_images(photos).images.values()), np.random.default_rng(0)
-    crops = [
-        extract_all(METHOD.extractors, [cropped(p, generator) for p in paths[::2]], CPU).features
-        for _ in "ab"
-    ]
-    partial = figures(*crops, torch.arange(len(crops[0]))[:, None].expand(-1, 2))
-    copies = joined([figures(queries, references, pairs[right]), partial])
-    return copies, figures(queries, references, pairs[~right])
+    truth = [ids.get(case.reference, -1) for case in sorted(made.cases, key=lambda case: case.query)]
+    return examples(queries, references, torch.tensor(truth))
 
 
-def cropped(path: Path, generator: np.random.Generator) -> Item:
-    photo = Image.open(path).convert("RGB")
-    props = Props(generator, lambda: photo, ())
-    return Item(path.name, jpeg(crop(photo, props, generator.uniform(0.4, 0.7)), props, 70))
+def from_filters(photos: list[Path], seed: int) -> Tensors:
+    """Both sides are cropped at times: two crops of one photo are copies, though neither holds the other."""
+    random = np.random.default_rng(seed)
+
+    def version(path: Path, change: Callable[[Image.Image], Image.Image]) -> Image.Image:
+        image = Image.open(path).convert("RGB")
+        props = Props(random, image.copy, ())
+        image = crop(image, props, random.uniform(0.4, 0.8)) if random.random() < 0.5 else image
+        return jpeg(change(thumbnail(image, props, 640)), props, 75)
+
+    queries = {str(path): version(path, FILTERS[random.integers(len(FILTERS))]) for path in photos}
+    images = {str(path): version(path, FILTERS[0]) for path in photos}
+    return examples(extracted(queries), extracted(images), torch.arange(len(photos)))
 
 
-def logistic(names: Iterable[str], positive: Tensors, negative: Tensors) -> dict[str, float]:
-    names = [name for name in names if name != "bias"]
-    values = torch.stack([torch.cat([positive[name], negative[name]]) for name in names], dim=1).double()
-    labels = (torch.arange(len(values)) < len(positive[names[0]])).double()
-    mean, spread = values.mean(0), values.std(0)
-    weights = torch.zeros(len(names) + 1, dtype=torch.float64, requires_grad=True)
-    optimiser = torch.optim.LBFGS([weights], max_iter=500, line_search_fn="strong_wolfe")
+def from_pages() -> Tensors:
+    """Pages of text and empty scans, laid over their re-encodings and over the same pages with other words."""
+    random = np.random.default_rng(0)
+    originals, others, inked = {}, {}, []
+    for number in range(PAGES):
+        size, lines = random.integers(500, 1000, 2).tolist(), int(random.choice([0, 1, 1, 1, 2, 4, 10, 25]))
+        font, corner = (
+            ImageFont.load_default(int(random.integers(12, 30))),
+            random.integers(20, 350, 2).tolist(),
+        )
+        paper = 250 - random.choice([0, 0, 60]) * np.exp(-np.arange(size[0]) / random.uniform(10, 60))
+        grain, length, kept = (
+            random.choice([0, 2, 4]) + (not lines),
+            random.choice([4, 8, 12, 25, 45]),
+            random.uniform(0, 0.85),
+        )
+        inked.append(lines > 0)  # a page with nothing on it is nobody's copy
+        text = random.choice(LETTERS, (lines, length))
+        changed = np.where(np.arange(text.size).reshape(text.shape) < int(kept * text.size), text, "")
+        changed = np.where(changed == "", random.choice(LETTERS, text.shape), changed)
+        for pages, letters in ((originals, text), (others, changed)):
+            pixels = (paper + random.normal(0, grain, size[::-1])).clip(0, 255).astype(np.uint8)
+            pages[f"{number:04}"] = page = Image.fromarray(pixels).convert("RGB")
+            ImageDraw.Draw(page).text(corner, "\n".join(map("".join, letters)), "black", font)
+    parts, images = [], extracted(originals)
+    pairs = torch.arange(PAGES)[:, None].expand(-1, 2)
+    props = Props(random, lambda: Image.new("RGB", (1, 1)), ())
+    for pages in (originals, others):
+        sides = random.integers(300, 1200, PAGES).tolist()
+        saved = [jpeg(thumbnail(p, props, s), props, 60) for p, s in zip(pages.values(), sides, strict=True)]
+        queries = extracted(dict(zip(pages, saved, strict=True)))
+        first, second, _ = laid_out(queries, images, pairs, same := torch.eye(3).expand(PAGES, 3, 3))
+        rows, found = verdict.figures(first, second, same)
+        parts.append(found | {"copy": torch.tensor(inked)[rows] & (pages is originals)})
+    return joined(parts)
+
+
+def fitted(data: Tensors) -> dict:
+    names = [name for name in data if name != "copy"]
+    values = torch.stack([data[name] for name in names], dim=1).nan_to_num(0)
+    generator = torch.Generator().manual_seed(0)
+    shapes = {
+        "hidden": (len(names), HIDDEN),
+        "hidden_bias": (HIDDEN,),
+        "output": (HIDDEN,),
+        "direct": (len(names),),
+    }
+    weights = {
+        name: (0.2 * torch.randn(shape, generator=generator)).requires_grad_()
+        for name, shape in shapes.items()
+    }
+    model = {
+        "mean": values.mean(0),
+        "spread": values.std(0),
+        "bias": torch.zeros((), requires_grad=True),
+        **weights,
+    }
+    optimiser = torch.optim.LBFGS(
+        [model["bias"], *weights.values()], max_iter=1000, line_search_fn="strong_wolfe"
+    )
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        logits = (values - mean) / spread @ weights[1:] + weights[0]
-        total = torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
-        total = total + RIDGE * weights[1:].square().sum()
+        logits = verdict.judge(values, model)
+        total = torch.nn.functional.binary_cross_entropy_with_logits(
+            logits, data["copy"].float(), reduction="sum"
+        )
+        total = total + RIDGE * sum(weight.square().sum() for weight in weights.values())
         total.backward()
         return total
 
     optimiser.step(loss)
-    slopes = weights.detach()[1:] / spread
-    fitted = [float(weights.detach()[0] - slopes @ mean), *slopes.tolist()]
-    return {name: round(value, 2) for name, value in zip(["bias", *names], fitted, strict=True)}
+    return {"figures": names} | {
+        name: v.detach().double().round(decimals=3).tolist() for name, v in model.items()
+    }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--photos", type=Path, nargs="+", required=True)
-    parser.add_argument("--scenes", type=Path, required=True)
-    arguments = parser.parse_args()
-    copies, strangers = (joined(list(kind)) for kind in zip(*map(edited, arguments.photos), strict=True))
-    scenes = extracted(find_images(arguments.scenes).images)
-    pairs = shortlist(scenes, scenes)
-    retakes = figures(scenes, scenes, pairs[pairs[:, 0] < pairs[:, 1]])
-    print("SAME_CONTENT =", logistic(SAME_CONTENT, copies, strangers))
-    print("SAME_SHOT =", logistic(SAME_SHOT, copies, retakes))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folders", type=Path, nargs="+")
+    folders = [list(find_images(folder).images.values()) for folder in parser.parse_args().folders]
+    parts = [from_generated_set(photos) for photos in folders]
+    parts += [from_filters(photos, seed) for photos in folders for seed in range(3)]
+    data = joined([*parts, from_pages()])
+    lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in fitted(data).items()]
+    verdict.CALIBRATION.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+    print(f"Fitted to {int(data['copy'].sum()):,} copies among {len(data['copy']):,} pairs.")
 
 
 if __name__ == "__main__":

@@ -3,3 +3,6 @@
 # data.root holds images/ and gt_files_170407/. Without it, they are downloaded to the cache.
 experiment: oxford5k
 methods: [sift, bisift, bigoh, bovw, bovw_sift, bovw_bisift, instance]
+method:
+  local:
+    upright: true  # buildings stand upright; false gives rotation-invariant keypoints

@@ -7,3 +7,4 @@ words:
   words: 1000
   root: false
   idf: false
+  tf_power: 1.0

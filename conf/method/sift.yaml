@@ -5,3 +5,4 @@ local:
 match:
   _target_: tensorret.rerank.matching.MatchCount
   field: sift
+  one_to_one: true

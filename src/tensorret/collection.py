@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from tensorret.core.devices import in_batches, memory_budget
+from tensorret.core.devices import map_batches, memory_budget
 from tensorret.core.features import BASE_FIELDS, Features, Segment, Tensors
 from tensorret.core.progress import track
 from tensorret.core.ragged import Ragged
@@ -17,8 +17,8 @@ from tensorret.core.ranking import Ranking
 from tensorret.core.stages import Method, PairScorer, PairScores, Refiner, Retriever
 from tensorret.store.reader import SegmentReader
 
-QUERY_BATCH = {"cpu": 32, "cuda": 1024}
-ENCODE_BATCH = {"cpu": 64, "cuda": 1024}
+QUERY_BATCH = {"cpu": 16, "cuda": 1024}
+ENCODE_BATCH = {"cpu": 32, "cuda": 1024}
 
 
 def encoded_fields(retriever: Retriever) -> tuple[str, ...]:
@@ -39,7 +39,7 @@ def with_shard(
             encoded = retriever.encode(model, raw.take(ids[part]).to(device), query=False)
             return encoded.only(retriever.writes).to("cpu")
 
-        features = features | Features.cat(list(in_batches(encode, len(ids), ENCODE_BATCH[device.type])))
+        features = features | Features.cat(map_batches(encode, len(ids), ENCODE_BATCH[device.type], device))
     shard = retriever.invert(model, features.only(encoded_fields(retriever)).to(device))
     shards = {**segment.shards, name: {key: value.cpu() for key, value in shard.items()}}
     return replace(segment, features=features, shards=shards)
@@ -140,7 +140,7 @@ class Collection(SegmentReader):
                 advance(len(ranking))
                 return ranking
 
-            return Ranking.cat(list(in_batches(search_part, len(queries), size)))
+            return Ranking.cat(map_batches(search_part, len(queries), size, self.device))
 
     def rerank(self, queries: Features, shortlist: Ranking) -> Ranking:
         """Score every pair of a given shortlist, by the method's pair scorers or else its first stage."""
@@ -149,7 +149,7 @@ class Collection(SegmentReader):
             return ranking
         scorers = self._pair_scorers()
         for name, scorer in scorers.items():
-            ranking = self._rescore(name, scorer, queries, ranking, None)
+            ranking = self._rescore(name, scorer, queries, ranking, len(ranking.ids))
         if not scorers:
             scores = self.first_scores(queries)[ranking.lists.owners(), ranking.ids]
             ranking = ranking.rescored(torch.arange(len(scores), device=self.device), scores, {})
@@ -176,29 +176,47 @@ class Collection(SegmentReader):
             ranking = _with_first_ranks(ranking)
         for name, stage in rerankers.items():
             if isinstance(stage, PairScorer):
-                ranking = self._rescore(name, stage, queries, ranking, depths[name])
+                depth = max(depths[name], top or 0) if stage.conclusive else depths[name]
+                ranking = self._rescore(name, stage, queries, ranking, depth)
             elif isinstance(stage, Refiner):
                 refined = stage.refine(ranking, queries, self._before(name), self.model(name), wanted)
                 ranking = refined.with_evidence_of(ranking)
         return ranking.top(top)
 
     def _rescore(
-        self, name: str, scorer: PairScorer, queries: Features, ranking: Ranking, depth: int | None
+        self, name: str, scorer: PairScorer, queries: Features, ranking: Ranking, depth: int
     ) -> Ranking:
         view, state = self._before(name), self.model(name)
         queries = scorer.prepare(queries, view, state)
-        rows = (ranking.lists.positions() < (depth or len(ranking.ids))).nonzero()[:, 0]
-        rows = rows[ranking.ids[rows].argsort(stable=True)]  # so that each image is read about once
-        pairs = ranking.pairs()[rows]
+        places, pairs = ranking.lists.positions(), ranking.pairs()
+        size = memory_budget(self.device) // scorer.pair_bytes
 
-        def score_part(part: slice) -> PairScores:
-            ids, local = pairs[part, 1].unique_consecutive(return_inverse=True)
-            local = torch.stack([pairs[part, 0], local], dim=1)
-            return scorer.score(queries, scorer.load(ids, view, state), local, state)
+        def score(rows: Tensor) -> list[PairScores]:
+            def work(part: slice) -> PairScores:
+                own, ids = pairs[rows[part]].unbind(1)
+                ids, local = ids.unique_consecutive(return_inverse=True)
+                return scorer.score(
+                    queries, scorer.load(ids, view, state), torch.stack([own, local], 1), state
+                )
 
-        parts = list(in_batches(score_part, len(pairs), memory_budget(self.device) // scorer.pair_bytes))
+            return map_batches(work, len(rows), size, self.device)
+
+        examined, parts, wanted, start = [], [], places < depth, 0
+        while len(rows := wanted.nonzero()[:, 0]):
+            examined.append(
+                rows := rows[ranking.ids[rows].argsort(stable=True)]
+            )  # each image is read about once
+            parts += (scored := score(rows))
+            if not scorer.conclusive:
+                break
+            hits = torch.cat([part.evidence["is_match"] for part in scored]).long()
+            going = 2 * hits.new_zeros(len(ranking)).index_add_(0, pairs[rows, 0], hits) >= depth - start
+            start, depth = depth, 2 * depth
+            wanted = going[pairs[:, 0]] & (places >= start) & (places < depth)
+        if scorer.conclusive:
+            ranking = replace(ranking, scores=torch.zeros_like(ranking.scores))
         evidence = {key: torch.cat([part.evidence[key] for part in parts]) for key in parts[0].evidence}
-        return ranking.rescored(rows, torch.cat([part.scores for part in parts]), evidence)
+        return ranking.rescored(torch.cat(examined), torch.cat([part.scores for part in parts]), evidence)
 
     def _derive_shards(self) -> None:
         for name, retriever in self.method.retrievers.items():

@@ -58,7 +58,16 @@ def load_method(name: str, settings: Spec | None = None, folders: Sequence[Path]
         settings: Changes by stage, such as `{"local": {"upright": True}}`.
         folders: Config folders of the user's own.
     """
-    return build_method(name, with_settings(read_spec(name, folders), settings or {}))
+    from tensorret.core.features import BASE_FIELDS
+
+    method = build_method(name, with_settings(read_spec(name, folders), settings or {}))
+    written = {*BASE_FIELDS, *(field for stage in method.stages.values() for field in stage.writes)}
+    for stage_name, stage in method.stages.items():
+        if missing := [field for field in stage.reads if field not in written]:
+            raise TensorretError(
+                f"Stage '{stage_name}' reads {', '.join(missing)}, which no stage of {name} writes."
+            )
+    return method
 
 
 def with_settings(spec: Spec, settings: Spec) -> Spec:

@@ -15,6 +15,7 @@ from tensorret.extract.binary import binarize, binarize_cells
 from tensorret.extract.local import REGION, LocalFeatures
 from tensorret.ops.backend import use_backend
 
+WIDER = {"harris": 1.4, "hessian": 1}  # a corner's region follows its integration scale
 RESPONSES = ["harris", "hessian"]
 WARPS = {
     "quarter": turn(90),
@@ -62,14 +63,14 @@ def assert_same_features(first, second, share):
 def test_a_blob_is_found_at_its_place_and_size(sigma, sign, response, device):
     frames, _ = run(blob(sigma**2 * np.eye(2), sign=sign), device, response=response)
     assert np.linalg.norm(frames[0, :, 2] - (90.3, 70.8)) < 0.1 * sigma
-    assert scales(frames)[0] == pytest.approx(sigma, rel=0.08)
+    assert scales(frames)[0] == pytest.approx(sigma * WIDER[response], rel=0.08)
 
 
 @pytest.mark.parametrize("response", RESPONSES)
 def test_no_size_falls_between_two_octaves(response):
     for sigma in np.geomspace(2.2, 12, 60):
         frames, _ = run(blob(sigma**2 * np.eye(2)), response=response)
-        assert len(frames) and scales(frames)[0] == pytest.approx(sigma, rel=0.1), sigma
+        assert len(frames) and scales(frames)[0] == pytest.approx(sigma * WIDER[response], rel=0.1), sigma
 
 
 @pytest.mark.usefixtures("backend")
@@ -180,7 +181,7 @@ def test_codes_are_those_of_the_descriptors(photos):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"keypoints": 0}, {"keypoints": 10**6}, {"threshold": 0}, {"upright": True, "mirror_invariant": True}],
+    [{"keypoints": 0}, {"keypoints": 10**6}, {"threshold": 0}],
 )
 def test_impossible_settings_are_refused(settings):
     with pytest.raises(TensorretError, match=next(iter(settings))):

@@ -41,7 +41,7 @@ def expected(levels, harris, threshold, first):
     measures = np.stack([scale_measure(plane, level_blur(n), harris) for n, plane in enumerate(levels)])
     power, rows = 4 if harris else 2, []
     for n in range(first, STEPS + 1):
-        response = cornerness(levels[n - 1], level_blur(n - 1), level_blur(n)) if harris else measures[n]
+        response = cornerness(levels[n], level_blur(n), 1.4 * level_blur(n)) if harris else measures[n]
         best = ndimage.maximum_filter(measures[n - 1 : n + 2].max(0), 1 if harris else 3) == measures[n]
         peaks = best & (response == ndimage.maximum_filter(response, 3)) & (response > threshold**power)
         for y, x in np.argwhere(peaks[BORDER:-BORDER, BORDER:-BORDER]) + BORDER:

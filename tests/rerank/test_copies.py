@@ -2,7 +2,6 @@
 
 import io
 import shutil
-from itertools import product
 
 import numpy as np
 import pytest
@@ -73,33 +72,33 @@ def haze(seed):
     return Image.fromarray(coarse).resize((800, 600), Image.Resampling.BICUBIC).convert("RGB")
 
 
+def scan(seed):
+    """An empty sheet, with a scanner's noise and the shadow that it casts on every sheet."""
+    shadow = 245 - 60 * np.exp(-np.arange(620) / 25)
+    noisy = shadow + np.random.default_rng(seed).normal(0, 2, (877, 620))
+    return Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
+
+
 def marked(text, place=(300, 820)):
     sheet = Image.new("RGB", (620, 877), "white")
     ImageDraw.Draw(sheet).text(place, text, "black", ImageFont.load_default(16))
     return sheet
 
 
-def copies_by(name, originals):
-    """The edit of each photo, by name. A filmed `chelsea` scores under the threshold, and is not covered."""
-    seeds = {photo: seed for seed, photo in enumerate(EDITED) if (name, photo) != ("camcording", "chelsea")}
-    return {photo: edit(name, originals[photo], seed, seed) for photo, seed in seeds.items()}
-
-
 @pytest.mark.parametrize("name", EDITS)
 def test_each_edit_finds_its_original_and_nothing_else(name, originals, library):
-    copies = copies_by(name, originals)
-    assert matches(library, copies.values()) == [[photo] for photo in copies]
+    copies = [edit(name, originals[photo], seed, seed) for seed, photo in enumerate(EDITED)]
+    assert matches(library, copies) == [[photo] for photo in EDITED]
 
 
 @pytest.mark.parametrize("name", ["thumbnail", "crop", "inset", "camcording", "screenshot"])
 def test_the_indexed_side_may_be_the_edited_one(name, originals):
-    copies = copies_by(name, originals)
-    assert matches(collected(COPY, copies), [originals[photo] for photo in copies]) == [[p] for p in copies]
+    copies = {photo: edit(name, originals[photo], seed, seed) for seed, photo in enumerate(EDITED)}
+    assert matches(collected(COPY, copies), [originals[photo] for photo in EDITED]) == [[p] for p in EDITED]
 
 
-@pytest.mark.parametrize(
-    ("name", "design"), [*product(["watermark", "logo", "caption", "pattern"], [0, 1]), ("screenshot", 1)]
-)
+@pytest.mark.parametrize("design", [0, 1])
+@pytest.mark.parametrize("name", ["watermark", "logo", "caption", "screenshot", "pattern"])
 def test_a_shared_overlay_makes_no_copy(name, design, originals):
     names = ("astronaut", "camera", "coffee", "rocket")
     images = {photo: edit(name, originals[photo].resize((600, 450)), design=design) for photo in names}
@@ -134,10 +133,14 @@ def test_identical_files_match_without_features(size, tmp_path, originals):
         lambda: (Image.new("L", (620, 877), 255), Image.new("L", (620, 877), 250)),
         lambda: (Image.new("L", (620, 877), 255), Image.new("L", (600, 850), 255)),
         lambda: (Image.new("L", (620, 877), 255), marked("12")),
+        lambda: (scan(0), scan(1)),
+        lambda: (marked("12"), marked("47")),
         lambda: (marked("12"), marked("Chapter One", (250, 300))),
         lambda: (page(0, lines=8), page(1, lines=8)),
+        lambda: (marked("Chapter One", (250, 300)), marked("Chapter Two", (250, 300))),
+        lambda: (page(0, lines=1), page(1, lines=1)),
     ],
-    ids=["tone", "size", "one_empty", "marks_apart", "eight_lines"],
+    ids=["tone", "size", "one_empty", "scans", "numbers", "marks_apart", "eight_lines", "titles", "one_line"],
 )
 def test_different_blank_pages_do_not_match(pair):
     first, second = pair()
@@ -191,3 +194,12 @@ def test_a_pair_scores_the_same_in_any_collection(originals, library):
     query = extracted(COPY, [edit("camcording", originals["coffee"])])
     alone = collected(COPY, {"coffee": originals["coffee"]}).search(query, 1)
     torch.testing.assert_close(library.search(query, 1).scores, alone.scores, atol=1e-3, rtol=0)
+
+
+def test_more_copies_than_the_depth(originals):
+    collection = collected(COPY, {str(i): originals["coffee"] for i in range(14)})
+    assert len(matches(collection, [originals["coffee"]])[0]) == 14
+
+
+def test_three_different_lines():
+    assert matches(collected(COPY, {"first": page(0, 3)}), [page(1, 3)]) == [[]]

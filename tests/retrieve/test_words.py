@@ -46,7 +46,8 @@ class Oracle:
     def histogram(self, rows):
         values = np.zeros(self.stage.words)
         for word, _ in self.assigned(rows, 1):
-            values[word] += self.idf[word]
+            values[word] += 1
+        values = values**self.stage.tf_power * self.idf
         return values / (np.linalg.norm(values) or 1)
 
     def signatures(self, rows, count):
@@ -62,7 +63,7 @@ class Oracle:
         )
 
 
-@pytest.mark.parametrize("settings", [{}, {"idf": False}, {"root": False}])
+@pytest.mark.parametrize("settings", [{}, {"idf": False}, {"root": False}, {"tf_power": 1}])
 def test_bag_of_words_is_the_cosine_of_tf_idf(settings, device):
     oracle = Oracle(BagOfWords(words=40, rows_per_word=2, **settings), device)
     expected = [[oracle.histogram(query) @ oracle.histogram(image) for image in IMAGES] for query in QUERIES]

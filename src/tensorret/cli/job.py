@@ -66,7 +66,8 @@ class Config:
         if not self.methods and (self.method or self.settings):
             raise TensorretError(f"experiment={self.experiment} runs no method. Leave method out.")
         specs = {name: self._spec(name) for name in ([self.method] if self.method else self.methods)}
-        stages = {stage for spec in specs.values() for stage in spec}
+        # The experiment's own file may set a stage that the one chosen row lacks.
+        stages = {stage for name in {*specs, *self.methods} for stage in self._spec(name)}
         added = {stage for stage, v in self.settings.items() if not isinstance(v, Mapping) or "_target_" in v}
         for stage in self.settings.keys() - stages - added:
             raise unknown("stage", stage, stages)

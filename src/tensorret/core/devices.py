@@ -7,6 +7,7 @@ from typing import TypeVar
 import torch
 
 from tensorret.core.errors import TensorretError
+from tensorret.core.threads import parallel_map, width
 
 T = TypeVar("T")
 
@@ -52,3 +53,11 @@ def in_batches(work: Callable[[slice], T], count: int, size: int) -> Iterator[T]
             continue
         yield result
         start = end
+
+
+def map_batches(work: Callable[[slice], T], count: int, size: int, device: torch.device) -> list[T]:
+    """As `in_batches`, but a CPU runs them side by side: small operations share out badly among threads."""
+    if device.type != "cpu" or width() == 1:
+        return list(in_batches(work, count, size))
+    pieces = min(count, -(-count // (max(size, 1) * width())) * width())
+    return parallel_map(work, [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)])

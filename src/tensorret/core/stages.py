@@ -52,7 +52,7 @@ class Searchable(Source, Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stage(ABC):
+class Stage(ABC):  # noqa: B024 - its subclasses add the abstract methods
     """One step of a method."""
 
     @property
@@ -152,6 +152,15 @@ class PairScorer(Reranker):
     def pair_bytes(self) -> int:
         """About how much working memory one pair needs."""
         return 1 << 19
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether its scores compare across queries and come with `is_match`.
+
+        Such a stage examines every result that was asked for, goes on past `depth` while half of a
+        query's results match, and leaves a score of zero on those that it did not examine.
+        """
+        return False
 
     def prepare(self, queries: Features, collection: Searchable, state: Tensors) -> Features:
         """Add what `score` needs to know about each query, once for all its pairs."""

@@ -39,4 +39,16 @@ def width() -> int:
 @functools.cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """The process id is in the key because a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(threads, "tensorret", initializer=lambda: setattr(_state, "worker", True))
+    started = threading.Barrier(threads)
+
+    def become_worker(_: int) -> None:
+        # Each worker takes one core, so its torch operations must not start teams of their own.
+        torch.get_num_threads()  # a thread's first call resets its count, so that must come before
+        torch.set_num_threads(1)
+        _state.worker = True
+        started.wait()
+
+    pool = ThreadPoolExecutor(threads, "tensorret")
+    list(pool.map(become_worker, range(threads)))
+    torch.set_num_threads(threads)  # the count is per thread, but the last one set is what new threads get
+    return pool

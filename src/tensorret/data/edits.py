@@ -50,7 +50,7 @@ def crop(image: Image.Image, props: Props, area: float = 0.15) -> Image.Image:
     size = np.array(image.size)
     part = np.clip((size * area**0.5 * (shape, 1 / shape)).round(), 1, size).astype(int)
     x, y = props.random.integers(0, size - part + 1)
-    return image.crop((x, y, x + part[0], y + part[1]))
+    return image.crop((int(x), int(y), int(x + part[0]), int(y + part[1])))
 
 
 def zoom(image: Image.Image, props: Props) -> Image.Image:

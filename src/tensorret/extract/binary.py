@@ -32,6 +32,6 @@ def mirror(descriptors: Tensor) -> Tensor:
 
 
 def is_left_handed(descriptors: Tensor) -> Tensor:
-    """[T] bool that `mirror` inverts, but for ties: whether more gradient points to one side than the other."""
+    """[T] whether more gradient points to one side than the other. But for ties, `mirror` inverts it."""
     directions = descriptors.unflatten(1, (16, 8)).sum(1, dtype=torch.int16)
     return directions[:, 1:4].sum(1) < directions[:, 5:].sum(1)

@@ -17,7 +17,7 @@ from tensorret.core.threads import parallel_map
 from tensorret.extract.binary import binarize, binarize_cells, is_left_handed, mirror
 from tensorret.extract.upload import stack_pixels
 from tensorret.ops.backend import kernel_module
-from tensorret.ops.keypoints import find_keypoints
+from tensorret.ops.keypoints import INTEGRATION, find_keypoints
 from tensorret.ops.patches import PATCH, adapt_shapes, compose, describe, orientations
 from tensorret.ops.scale_space import BASE_BLUR, STEPS, ScaleSpace
 
@@ -52,7 +52,7 @@ class LocalFeatures(Extractor):
 
     response: Literal["harris", "hessian"] = "harris"
     keypoints: int = 2700
-    threshold: float = 1.5
+    threshold: float = 1.2
     min_scale: float = 2.0
     scale_bias: float = 0.0
     min_side: int = 0
@@ -65,12 +65,15 @@ class LocalFeatures(Extractor):
             raise TensorretError(f"keypoints must be from 1 to {MAX_KEYPOINTS:,}, not {self.keypoints:,}.")
         if self.threshold <= 0 or self.min_scale <= 0:
             raise TensorretError("threshold and min_scale must be above zero.")
-        if self.upright and self.mirror_invariant:
-            raise TensorretError("mirror_invariant needs oriented keypoints: set upright=false.")
 
     @property
     def writes(self) -> tuple[str, ...]:
         return ("sift", "frames", *self.codes)
+
+    @property
+    def _widening(self) -> float:
+        """A keypoint's scale over the blur of its level: a corner's is its integration scale."""
+        return INTEGRATION if self.response == "harris" else 1
 
     def extract(self, pictures: Sequence[Picture], device: torch.device) -> Features:
         if kernel_module(device) == "cpu":  # one image a thread keeps its scale space in cache
@@ -97,6 +100,8 @@ class LocalFeatures(Extractor):
             angles = orientations(space.data, planes[kept], compose(windows[kept], shapes))
             cos, sin = angles.cos(), angles.sin()
             frames = compose(frames, torch.stack([cos, -sin, sin, cos], dim=1).view(-1, 2, 2))
+        elif self.mirror_invariant:  # patches are flipped about their x axis, so that must be the vertical
+            frames = torch.stack([frames[:, :, 1], -frames[:, :, 0], frames[:, :, 2]], dim=2)
 
         sift = describe(
             space.data, *_in_planes(space, images, frames, scales * PATCH_BLUR, 2 * REGION / PATCH)
@@ -112,7 +117,7 @@ class LocalFeatures(Extractor):
         frames *= ((regions[:, 2:] - regions[:, :2]) / space.sizes[0])[images, :, None]
         frames[:, :, 2] += regions[images, :2]
         rows = Ragged.from_owners(sift, images, len(pictures))
-        codes = {name: rows.like(CODES[name](sift)) for name in self.codes}
+        codes: dict[str, Ragged] = {name: rows.like(CODES[name](sift)) for name in self.codes}
         return Features({"sift": rows, "frames": rows.like(frames), **codes})
 
     def _enlarged(self, pixels: Tensor) -> Tensor:
@@ -124,7 +129,7 @@ class LocalFeatures(Extractor):
 
     def _detect(self, space: ScaleSpace) -> tuple[Tensor, Tensor, Tensor]:
         """The best candidates of each image: [T] images, [T, 2, 3] round frames of one scale, [T] scales."""
-        finest = max(1, round(STEPS * math.log2(self.min_scale / BASE_BLUR)))
+        finest = max(1, round(STEPS * math.log2(self.min_scale / self._widening / BASE_BLUR)))
         found = [torch.zeros(0, 6, device=space.data.device)]
         for octave, (levels, sizes) in enumerate(zip(space.octaves, space.sizes, strict=True)):
             if (first := max(1, finest - STEPS * octave)) <= STEPS:
@@ -132,7 +137,7 @@ class LocalFeatures(Extractor):
                 found.append(torch.nn.functional.pad(points, (0, 1), value=octave))
         images, x, y, level, contrast, octaves = torch.cat(found).unbind(1)
         images, spacing = images.long(), torch.exp2(octaves)
-        scales = BASE_BLUR * torch.exp2(level / STEPS) * spacing
+        scales = self._widening * BASE_BLUR * torch.exp2(level / STEPS) * spacing
         order = (octaves < space.depths[images]).nonzero()[:, 0]
         order = order[(contrast * scales**self.scale_bias)[order].argsort(descending=True, stable=True)]
         order = order[images[order].argsort(stable=True)]

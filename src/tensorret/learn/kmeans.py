@@ -13,11 +13,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tensorret.core.devices import in_batches, memory_budget
+from tensorret.core.devices import map_batches, memory_budget
 from tensorret.core.progress import track
 from tensorret.core.ragged import Ragged, offsets_of, rows_of
+from tensorret.ops.merge import merge_nearest
 from tensorret.ops.sums import sum_rows
-from tensorret.ops.top2 import FAR, l2_top2
+from tensorret.ops.top2 import l2_top2
 
 FLAT_WORDS = 1024  # up to here one cell holds every word, and the nearest is exact
 PROBES = 4
@@ -77,10 +78,9 @@ class Vocabulary:
 
         Where fewer exist, the nearest is repeated.
         """
-        size = memory_budget(rows.device) // (512 * probes)
-        return torch.cat(
-            list(in_batches(lambda s: self._nearest(rows[s], count, probes), max(len(rows), 1), size))
-        )
+        device, size = rows.device, memory_budget(rows.device) // (1024 * probes)
+        parts = map_batches(lambda s: self._nearest(rows[s], count, probes), max(len(rows), 1), size, device)
+        return torch.cat(parts)
 
     def _nearest(self, rows: Tensor, count: int, probes: int) -> Tensor:
         probes = min(probes, len(self.cells))
@@ -90,28 +90,14 @@ class Vocabulary:
         found = l2_top2(
             rows, self.cells, torch.cat([everyone, edges[:-1, None], edges.diff()[:, None]], dim=1)
         )
-        distances, indices = (part.view(probes, len(rows), 2) for part in found)
-        keys = (distances.long() << 32) + (indices + edges[:-1, None, None])
-        cells = _least(keys, probes).int().flatten()
+        owners = torch.arange(len(rows), device=rows.device).repeat(probes)
+        cells = merge_nearest(*found, edges[:-1].repeat_interleave(len(rows)), owners, len(rows), probes)
 
-        cells, order = cells.sort()
-        firsts = Ragged.from_owners(cells, cells, len(self.cells)).offsets
+        cells, order = cells.flatten().short().sort()  # a radix sort, which narrow keys make quick
+        firsts, owners = Ragged.from_owners(cells, cells.long(), len(self.cells)).offsets, order // probes
         spans = torch.stack([firsts[:-1], firsts.diff(), self.starts[:-1], self.starts.diff()], dim=1)
-        found = l2_top2(rows.index_select(0, order % max(len(rows), 1)), self.centres, spans)
-        keys = (found.distances.long() << 32) + (found.indices + self.starts[cells, None])
-        keys = _least(torch.empty_like(keys).index_copy_(0, order, keys).view(probes, len(rows), 2), count)
-        return (torch.where(keys < (FAR - 1) << 32, keys, keys[0]) & 0xFFFFFFFF).T
-
-
-def _least(keys: Tensor, count: int) -> Tensor:
-    """The `count` least of each row's keys, from [G, T, 2] sorted pairs to [count, T]."""
-    heads, tails, found = keys[..., 0].contiguous(), keys[..., 1].contiguous(), []
-    for place in range(count):
-        found.append(heads.amin(0))
-        if place + 1 < count:
-            taken = heads == found[-1]
-            heads, tails = torch.where(taken, tails, heads), tails.masked_fill(taken, FAR << 32)
-    return torch.stack(found)
+        found = l2_top2(rows.index_select(0, owners), self.centres, spans)
+        return merge_nearest(*found, self.starts.index_select(0, cells.int()), owners, len(rows), count)
 
 
 def _means(rows: Tensor, groups: Tensor, previous: Tensor) -> Tensor:

@@ -87,7 +87,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     vector = Vector(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values, vector.llvm), align=4)
+        return builder.load(_address(context, builder, array, values[0], values[1], vector.llvm), align=4)
 
     return vector(array, types.intp), emit
 
@@ -97,7 +97,9 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """`array[index : index + 16] = vector`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _address(context, builder, array, *values[:2], vector.llvm), align=4)
+        builder.store(
+            values[2], _address(context, builder, array, values[0], values[1], vector.llvm), align=4
+        )
 
     return (types.void(array, types.intp, vector), emit) if array.dtype == vector.dtype else None
 

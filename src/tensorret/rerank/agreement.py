@@ -1,4 +1,11 @@
-"""How far two aligned pictures agree, as a few figures from which a copy can be told."""
+"""How far two aligned pictures agree, as a few figures from which a copy can be told.
+
+An edit leaves a window of the picture intact, ruins it, or degrades all windows in a way that shows. A
+second photo of the scene changes every window a little, shifts near things against far ones, and has other
+light. Unrelated pictures in one frame, or under one watermark, agree only there.
+"""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 
@@ -6,7 +13,7 @@ import torch
 from torch import Tensor
 
 from tensorret.core.features import Tensors
-from tensorret.rerank.alignment import Overlay, details, smooth
+from tensorret.rerank.alignment import Overlay, details, halved, smooth
 
 SIDE = 128  # of the overlay
 CELLS = 32  # windows along each side
@@ -14,82 +21,131 @@ ONE_SIDED = 0.4  # weight of a window that is flat in one picture only, as under
 
 
 @dataclass(frozen=True)
-class _Windows:
-    """[P, CELLS, CELLS] correlation of detail, and how much each window counts, from 0 to 1."""
+class Windows:
+    """One band of detail, compared in [P, CELLS, CELLS] windows.
 
+    Attributes:
+        detail: [2, P, G, G].
+        energy: [2, P, CELLS, CELLS] its variance in each picture.
+        textured: From 0 to 1, in the flatter picture.
+        weight: How much each window counts, from 0 to 1.
+    """
+
+    detail: Tensor
+    energy: Tensor
     correlation: Tensor
-    both_textured: Tensor
+    textured: Tensor
     weight: Tensor
+
+    @classmethod
+    def of(cls, pair: Overlay, band: float, window: float) -> Windows:
+        detail, floor = details(pair, band)
+        energy = smooth(detail.square(), window, CELLS) + 1e-3
+        correlation = smooth(detail[0] * detail[1], window, CELLS) * (energy[0] * energy[1]).rsqrt()
+        first, second = energy / (energy + 4 * floor) * smooth(pair.valid, window, CELLS)
+        least = first.minimum(second)
+        return cls(detail, energy, correlation, least, least.lerp(first.maximum(second), ONE_SIDED))
 
     @property
     def agreeing(self) -> Tensor:
         return ((self.correlation - 0.5) / 0.4).clamp(0, 1)
 
+    def central_agreement(self) -> Tensor:
+        """[P] the share of texture that agrees, counting most in the middle of the picture."""
+        axis = torch.linspace(-1, 1, CELLS, device=self.weight.device).square()
+        return _mean(self.agreeing, self.weight * torch.exp(-2 * (axis[:, None] + axis)))
+
+    def exactness(self, shares: tuple[float, ...]) -> Tensor:
+        """[len(shares), P] how close to one these quantiles of the correlation come, as a logarithm."""
+        return -(1.002 - _quantiles(self.correlation, self.textured.square(), shares)).log()
+
 
 def measure(pair: Overlay) -> Tensors:
-    """[P] figures by name.
-
-    `centre` is the share of texture that agrees, counting most in the middle of the picture, and `amount`
-    the logarithm of the area that agrees. `framed` is the largest solid patch that disagrees, times the
-    share of plain background, which marks another photo in the same screenshot or page. `exact` and
-    `typical` say how close to one the best and the median correlations come: an edit leaves a window
-    intact or ruins it, whereas a second photo changes all a little. `tone` is the logarithm of what no
-    tone curve explains, such as other light or clouds. `overlap` is the share of the covered picture that
-    the other shows.
-    """
-    fine, coarse = _windows(pair, 1.2, 2.5), _windows(pair, 4.0, 4.0)
-    axis = torch.linspace(-1, 1, CELLS, device=pair.valid.device).square()
-    central = fine.weight * torch.exp(-2 * (axis[:, None] + axis))
+    """[P] figures by name."""
+    small = Overlay(halved(pair.pixels), halved(pair.valid).floor(), pair.zoom)
+    fine, coarse = Windows.of(pair, 1.2, 3.0), Windows.of(small, 2.0, 2.0)
+    trusted = fine.textured * coarse.agreeing
     hole = smooth(coarse.weight * (1 - coarse.correlation / 0.6).clamp(0, 1), 4.0).amax((1, 2))
-    levels = _quantiles(coarse.correlation, coarse.both_textured.square(), (0.5, 0.85))
-    typical, exact = -(1.002 - levels.T).log()
+    plain = _plain_share(small)
+    fine_gain, gain = ((band.energy[0] / band.energy[1]).log() for band in (fine, coarse))
+    nearby_gain = smooth(gain * trusted, 2.0) / (smooth(trusted, 2.0) + 1e-6)
+    worst, typical, best = coarse.exactness((0.2, 0.5, 0.85))
+    fine_typical, fine_best = fine.exactness((0.5, 0.85))
     return {
-        "centre": (central * fine.agreeing).sum((1, 2)) / (central.sum((1, 2)) + 1e-3),
-        "amount": ((fine.both_textured * fine.agreeing).mean((1, 2)) + 1e-3).log(),
-        "framed": hole * _plain_share(pair),
-        "exact": exact,
+        "centre": fine.central_agreement(),
+        "coarse_centre": coarse.central_agreement(),
+        "amount": ((fine.textured * fine.agreeing).mean((1, 2)) + 1e-3).log(),  # area that agrees
+        "hole": hole,  # the largest solid patch that disagrees
+        "plain": plain,
+        "framed": hole * plain,  # which, on a plain ground, is another photo in the same page
+        "rewritten": (plain**4 * (_clash(fine) + 0.002)).log().clamp(min=-8),  # other words on the same page
+        "worst": worst,
         "typical": typical,
-        "tone": (_tone_error(pair) + 0.005).log(),
+        "best": best,
+        "fine_typical": fine_typical,
+        "fine_best": fine_best,
+        "softer": (_mean(fine_gain - gain, trusted).abs() + 0.02).log(),  # one has lost fine detail
+        "fainter": (_mean(gain, trusted).abs() + 0.1).log(),
+        "shading": (_quantiles((gain - nearby_gain).abs(), trusted, (0.5,))[0] + 0.005).log(),
+        "parallax": (_quantiles(_displacements(fine), trusted, (0.5,))[0] + 0.005).log(),
+        "tone": (_tone_error(small) + 0.005).log(),
         "overlap": pair.valid.mean((1, 2)),
+        "zoom": pair.zoom.clamp(max=1).log(),
     }
 
 
-def _windows(pair: Overlay, band: float, window: float) -> _Windows:
-    detail, floor = details(pair, band)
-    energy = smooth(detail.square(), window, CELLS)
-    correlation = smooth(detail[0] * detail[1], window, CELLS) * (energy.prod(0) + 1e-6).rsqrt()
-    texture = energy / (energy + 4 * floor) * smooth(pair.valid, 2.0, CELLS)
-    least = texture.amin(0)
-    return _Windows(correlation, least, least.lerp(texture.amax(0), ONE_SIDED))
+def _mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum((1, 2)) / (weights.sum((1, 2)) + 1e-3)
 
 
 def _quantiles(values: Tensor, weights: Tensor, shares: tuple[float, ...]) -> Tensor:
-    values, order = values.flatten(1).sort(1)
-    below = weights.flatten(1).gather(1, order).cumsum(1)
-    return values.gather(1, torch.searchsorted(below, below[:, -1:] * below.new_tensor(shares)))
+    """[len(shares), P] weighted quantiles, over every other window since neighbours overlap."""
+    values, order = values[:, ::2, ::2].flatten(1).sort(1)
+    below = weights[:, ::2, ::2].flatten(1).gather(1, order).cumsum(1)
+    places = torch.searchsorted(below, below[:, -1:] * below.new_tensor(shares))
+    return values.gather(1, places.clamp(max=values.shape[1] - 1)).T
+
+
+def _clash(band: Windows) -> Tensor:
+    """[P] how far the worst window disagrees, of those that hold much of both pictures' detail."""
+    marked = (band.energy / band.energy.amax((2, 3), keepdim=True) * 4).clamp(max=1)
+    return (marked[0].minimum(marked[1]) * (1 - band.correlation)).amax((1, 2))
+
+
+def _displacements(band: Windows) -> Tensor:
+    """[P, CELLS, CELLS] pixels by which each window is out of line. No change of tone or blur moves one."""
+    first, second = band.detail
+    mean = first * band.energy[0].mean((1, 2), keepdim=True).rsqrt()
+    other = second * band.energy[1].mean((1, 2), keepdim=True).rsqrt()
+    change, mean = (mean - other)[:, 1:-1, 1:-1], (mean + other) / 4
+    dx, dy = mean[:, 1:-1, 2:] - mean[:, 1:-1, :-2], mean[:, 2:, 1:-1] - mean[:, :-2, 1:-1]
+    xx, xy, yy, xt, yt = (
+        smooth(a * b, 4.0, CELLS) for a, b in ((dx, dx), (dx, dy), (dy, dy), (dx, change), (dy, change))
+    )
+    damping = 0.05 * (xx + yy) + 1e-6
+    xx, yy = xx + damping, yy + damping
+    return torch.hypot(yy * xt - xy * yt, xx * yt - xy * xt) / (xx * yy - xy * xy)
 
 
 def _plain_share(pair: Overlay) -> Tensor:
     """[P] the share of pixels at one grey level, in whichever picture has less of that."""
-    levels = (pair.pixels[..., ::2, ::2].flatten(2) / 4).long().clamp(0, 63)
-    valid = pair.valid[:, ::2, ::2].flatten(1)
+    levels, valid = (pair.pixels.flatten(2) / 4).long().clamp(0, 63), pair.valid.flatten(1)
     counts = valid.new_zeros(2, len(valid), 64).scatter_add_(2, levels, valid.expand(2, -1, -1))
     return counts.amax(2).amin(0) / valid.sum(1).clamp(min=1)
 
 
 def _tone_error(pair: Overlay) -> Tensor:
     """[P] the median error, over the contrast, of the best tone curve from either picture to the other."""
-    pixels = smooth(pair.pixels, 1.0, 2 * CELLS).flatten(2)
-    valid = (smooth(pair.valid, 1.5, 2 * CELLS) > 0.98).flatten(1).float()
+    pixels, valid = pair.pixels.flatten(2), pair.valid.flatten(1)
     area = valid.sum(1, keepdim=True).clamp(min=1)
     pixels = pixels - (pixels * valid).sum(2, keepdim=True) / area
     pixels = pixels / ((pixels.square() * valid).sum(2, keepdim=True) / area + 1).sqrt()
     levels, other = ((pixels + 3) * (128 / 6)).long().clamp(0, 127), pixels.flip(0)
-    weights = valid.expand(2, -1, -1)
+    weights, bins = valid.expand(2, -1, -1), valid.new_zeros(2, len(valid), 128)
     for _ in range(3):  # reweighted, so that a sticker or a caption does not bend the curve
-        sums, counts = (
-            v.new_zeros(2, len(valid), 128).scatter_add_(2, levels, v) for v in (other * weights, weights)
+        curve = bins.scatter_add(2, levels, other * weights) / bins.scatter_add(2, levels, weights).clamp(
+            min=1e-6
         )
-        errors = (other - (sums / counts.clamp(min=1e-6)).gather(2, levels)).abs()
+        errors = (other - curve.gather(2, levels)).abs()
         weights = valid / (errors + 0.02).square()
-    return errors.where(valid > 0, torch.nan).nanmedian(2).values.amin(0).nan_to_num(1)
+    return errors.where(valid > 0, torch.nan)[..., ::3].nanmedian(2).values.amin(0).nan_to_num(1)

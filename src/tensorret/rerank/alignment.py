@@ -11,7 +11,6 @@ from torch.nn.functional import grid_sample
 
 from tensorret.rerank.geometry import determinants, jacobians, project
 
-SCHEDULE = (48, 48, 96)  # sides of the grids on which the alignment is refined, one step each
 NOISE = 0.02  # of a picture's contrast: below this a window is flat
 SHARPNESS = 0.6  # blur of an overlay, in its own pixels
 
@@ -31,7 +30,7 @@ class Overlay:
     zoom: Tensor
 
 
-def overlay(first: Tensor, second: Tensor, transforms: Tensor, side: int) -> Overlay:
+def overlay(first: Tensor, second: Tensor, transforms: Tensor, side: int, steps: int) -> Overlay:
     """Align [P, S, S] thumbnails, given rough [P, 3, 3] maps between their squares from -1 to 1.
 
     Gauss-Newton steps refine a homography and a lens's radial bend. Neither can explain the parallax
@@ -44,27 +43,33 @@ def overlay(first: Tensor, second: Tensor, transforms: Tensor, side: int) -> Ove
     stretch = jacobians(transforms, centre).view(-1, 2, 2).norm(dim=1)  # along each axis of the base
     zoom, size, shift = stretch.prod(1).sqrt(), base.shape[-1], base.new_zeros(len(base), 9)
 
-    @functools.cache
-    def reduced(grid: int) -> tuple[Tensor, Tensor]:
-        """Both at the sharpness that the grid and the coarser of them allow."""
-        blurs = SHARPNESS * torch.maximum(stretch.reciprocal(), stretch.new_tensor(max(size / grid, 1)))
-        across, down = (_resampler(grid, size, blur) for blur in blurs.unbind(1))
-        smoothing = _resampler(size, size, ((blurs.prod(1) * zoom**2) - 0.25).clamp(min=0.05).sqrt())
-        return down @ base @ across.mT, smoothing @ other @ smoothing.mT
+    # Both come to the sharpness that the grid and the coarser of them allow.
+    blurs = SHARPNESS * stretch.reciprocal().clamp(min=size / side)
+    across, down = (_resampler(side, size, blur) for blur in blurs.unbind(1))
+    smoothing = _resampler(size, size, (blurs.prod(1) * zoom**2 - 0.25).clamp(min=0.05).sqrt())
+    covered, source = down @ base @ across.mT, (smoothing @ other @ smoothing.mT)[:, None]
+    points, flows = _basis(side, base.device)
+    for step in range(steps + 1):
+        moved, scale = project(
+            transforms, torch.addmm(points.flatten(), shift, flows.flatten(1)).view(-1, *points.shape)
+        )
+        x, y = moved.nan_to_num_(2.0).clamp_(-2, 2).unbind(1)
+        valid = (x.abs().maximum(y.abs()) < 1 - 1 / size) & (scale[:, 0] * transforms[:, 2, 2:] > 0)
+        where = moved.mT.unflatten(1, (side, side))
+        warped = grid_sample(source, where, padding_mode="border", align_corners=False)[:, 0]
+        pair = Overlay(torch.stack([covered, warped]), valid.view(-1, side, side).float(), zoom)
+        if step < steps:
+            # Central differences understate the slope of fine detail, which would make the step overshoot.
+            shift = shift + _step(
+                Overlay(smooth(pair.pixels, 1.7, side // 2), halved(pair.valid).floor(), zoom)
+            )
+    return pair
 
-    def laid(grid: int) -> Overlay:
-        points, flows = _basis(grid, base.device)
-        moved, scale = project(transforms, points + (shift @ flows.flatten(1)).view(-1, 2, grid * grid))
-        moved = moved.nan_to_num(2.0).clamp(-2, 2)
-        valid = (moved.abs().amax(1) < 1 - 1 / size) & (scale[:, 0] * transforms[:, 2, 2:] > 0)
-        covered, source = reduced(grid)
-        where = moved.mT.reshape(-1, grid, grid, 2)
-        warped = grid_sample(source[:, None], where, padding_mode="border", align_corners=False)[:, 0]
-        return Overlay(torch.stack([covered, warped]), valid.view(-1, grid, grid).float(), zoom)
 
-    for grid in SCHEDULE:
-        shift = shift + _step(laid(grid))
-    return laid(side)
+def halved(planes: Tensor) -> Tensor:
+    """The mean of each 2×2 pixels of [..., G, G] planes."""
+    rows = planes[..., ::2, :] + planes[..., 1::2, :]
+    return (rows[..., ::2] + rows[..., 1::2]).mul_(0.25)
 
 
 def smooth(planes: Tensor, sigma: float, side: int | None = None) -> Tensor:

@@ -4,18 +4,16 @@ Keypoints propose how two pictures overlap, and the aligned pixels decide. Inlie
 watermark or a second photo of one scene has as many as a copy.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from tensorret.core.devices import in_batches, memory_budget
 from tensorret.core.features import Features, Tensors
 from tensorret.core.ragged import Ragged
 from tensorret.core.stages import PairScores
-from tensorret.rerank.agreement import SIDE, measure
-from tensorret.rerank.alignment import overlay, smooth
+from tensorret.rerank.alignment import smooth
 from tensorret.rerank.geometry import (
     Fit,
     Tentative,
@@ -26,22 +24,9 @@ from tensorret.rerank.geometry import (
     project,
     verify,
 )
+from tensorret.rerank.verdict import chances
 from tensorret.rerank.verification import Verification, regions_of
 
-# Two logistic models over the figures of `measure`, fitted by scripts/calibrate_copy.py.
-SAME_CONTENT = {
-    "bias": -16.3,
-    "centre": 8.18,
-    "amount": -0.02,
-    "framed": -21.15,
-    "tone": -1.67,
-    "overlap": 9.28,
-}
-"""Tells a copy from unrelated pictures that share a logo, a watermark, a caption or a frame."""
-SAME_SHOT = {"bias": -19.44, "exact": 1.07, "typical": 0.56, "tone": -2.15, "overlap": 10.84, "zoom": 2.1}
-"""Tells a copy from another photo of the same scene."""
-
-OVERLAY_BYTES = 8 << 20  # of working memory for one pair
 LOOK_ALIKE = 0.9  # correlation of tiny versions, from which whole pictures are laid over each other
 OUTLINE = 17  # points along each side of the grid that finds the matched region
 
@@ -64,6 +49,10 @@ class CopyCheck(Verification):
     def reads(self) -> tuple[str, ...]:
         return (*super().reads, "thumbnail", "digest")
 
+    @property
+    def conclusive(self) -> bool:
+        return True
+
     def score(self, queries: Features, images: Features, pairs: Tensor, state: Tensors) -> PairScores:
         scores, _, fit = self._decide(queries, images, pairs)
         regions = regions_of(queries, images, pairs)
@@ -75,20 +64,6 @@ class CopyCheck(Verification):
     def correspondences(self, queries: Features, images: Features, pairs: Tensor) -> Ragged:
         _, matches, fit = self._decide(queries, images, pairs)
         return inlier_points(matches, fit.inliers, regions_of(queries, images, pairs))
-
-    def figures(self, queries: Features, images: Features, pairs: Tensor, transforms: Tensor) -> Tensors:
-        """What the verdict rests on, for [P, 2] pairs under [P, 3, 3] relative transforms."""
-        first, second = (_padded(half_sides(region)) for region in regions_of(queries, images, pairs))
-        between_squares = transforms * first[:, None] / second[:, :, None]
-
-        def work(part: slice) -> Tensors:
-            sides = queries["thumbnail"].values[pairs[part, 0]], images["thumbnail"].values[pairs[part, 1]]
-            with torch.autocast(pairs.device.type, enabled=False):
-                pair = overlay(*sides, between_squares[part], SIDE)
-                return measure(pair) | {"zoom": pair.zoom.clamp(max=1).log()}
-
-        parts = list(in_batches(work, len(pairs), memory_budget(pairs.device) // OVERLAY_BYTES))
-        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def _decide(self, queries: Features, images: Features, pairs: Tensor) -> tuple[Tensor, Tentative, Fit]:
         matches, fit = self._fit(queries, images, pairs)
@@ -115,8 +90,7 @@ class CopyCheck(Verification):
 
         for rows, attempt in attempts():
             if len(rows):
-                figures = self.figures(queries, images, pairs[rows], attempt.transforms)
-                chance = (_chance(SAME_CONTENT, figures) * _chance(SAME_SHOT, figures)).nan_to_num(0)
+                chance = chances(*laid_out(queries, images, pairs[rows], attempt.transforms))
                 better = (chance > scores[rows]).nonzero()[:, 0]
                 rows = rows[better]
                 scores[rows] = chance[better].clamp(max=1 - 1e-6)
@@ -127,9 +101,16 @@ class CopyCheck(Verification):
         return scores, matches, best
 
 
-def _chance(weights: Mapping[str, float], figures: Tensors) -> Tensor:
-    terms = [figures[name] * weight for name, weight in weights.items() if name != "bias"]
-    return (torch.stack(terms).sum(0) + weights["bias"]).sigmoid()
+def laid_out(
+    queries: Features, images: Features, pairs: Tensor, transforms: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Both thumbnails of each pair, and its relative transform as a map between their squares."""
+    first, second = (_padded(half_sides(region)) for region in regions_of(queries, images, pairs))
+    return (
+        queries["thumbnail"].values.index_select(0, pairs[:, 0]),
+        images["thumbnail"].values.index_select(0, pairs[:, 1]),
+        transforms * first[:, None] / second[:, :, None],
+    )
 
 
 def _padded(sides: Tensor) -> Tensor:

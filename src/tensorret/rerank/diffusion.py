@@ -92,7 +92,7 @@ class Diffusion(Refiner):
     def _reach(
         self, edges: Edges, nodes: Tensor, inliers: Tensor, boxes: Tensor, like: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Walk outwards from the seeds. Each node takes its region from the surest link that first reaches it.
+        """Walk outwards from the seeds. A node takes its region from the surest link that first reaches it.
 
         Returns:
             The source node, target node and edge of each step, and how far it carries the query's region.

@@ -68,7 +68,7 @@ class Tentative:
         return Tentative(self.source[pairs], self.target[pairs], self.maps[pairs], self.real[pairs])
 
     def without(self, used: Tensor) -> tuple[Tentative, Tensor]:
-        """The matches outside a [P, M] mask, moved to the front, and the [P, M] places that they came from."""
+        """The matches outside a [P, M] mask, moved to the front, and the [P, M] places they came from."""
         real = self.real & ~used
         order = real.byte().argsort(dim=1, descending=True, stable=True)
         parts = (self.source, self.target, self.maps * real[:, None])

@@ -12,9 +12,14 @@ from tensorret.retrieve.words import UNIT, WordRetriever
 
 @dataclass(frozen=True, kw_only=True)
 class BagOfWords(WordRetriever):
-    """Writes each image's distinct `words` and their tf-idf `weights`, in fixed point."""
+    """Writes each image's distinct `words` and their tf-idf `weights`, in fixed point.
+
+    Attributes:
+        tf_power: Counts are raised to this. Below one, a burst of one word, as in a sky, cannot dominate.
+    """
 
     words: int = 100_000
+    tf_power: float = 0.5
 
     @property
     def writes(self) -> tuple[str, ...]:
@@ -24,7 +29,7 @@ class BagOfWords(WordRetriever):
         rows = features[self.field]
         words, places = self.entries(rows, self.vocabulary(model).nearest(self.prepared(rows.values)))
         counts = torch.bincount(places[:, 0], minlength=len(words.values))
-        weights = (counts * model["idf"][words.values] * UNIT).ceil().int()
+        weights = (counts**self.tf_power * model["idf"][words.values] * UNIT).ceil().int()
         return Features({"words": words, "weights": words.like(weights)})
 
     def invert(self, model: Tensors, encoded: Features) -> Tensors:

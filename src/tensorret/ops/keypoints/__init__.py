@@ -8,6 +8,7 @@ from tensorret.ops.backend import fused
 from tensorret.ops.scale_space import STEPS, blur, edge_padded, level_blur
 
 HARRIS_K = 0.05
+INTEGRATION = 1.4  # Harris's integration scale, over the scale of its derivatives
 BORDER = 3  # pixels of an octave in which nothing is found
 
 
@@ -36,7 +37,7 @@ def find_keypoints(levels: Tensor, sizes: Tensor, harris: bool, threshold: float
     power, found = 4 if harris else 2, []
     for level in range(first, STEPS + 1):
         below, measure, above = (measures[level + step] for step in (-1, 0, 1))
-        response = _harris(levels[level - 1], sizes, level) if harris else measure
+        response = _harris(levels[level], sizes, level) if harris else measure
         rivals = torch.maximum(below, above)
         rivals = rivals if harris else max_pool2d(rivals, 3, 1, 1)
         peak = inside & (response > threshold**power) & (measure > rivals) & _is_peak(response)
@@ -69,7 +70,6 @@ def _scale_measure(planes: Tensor, sigma: float, harris: bool) -> Tensor:
 
 
 def _harris(planes: Tensor, sizes: Tensor, level: int) -> Tensor:
-    """Derivatives at the blur of the level below, integrated at this level's."""
     padded = edge_padded(planes, sizes, 1)
     dx, dy = (
         _shifted(padded, 1, 0) - _shifted(padded, -1, 0),
@@ -77,9 +77,9 @@ def _harris(planes: Tensor, sizes: Tensor, level: int) -> Tensor:
     )
     products = torch.cat([dx * dx, dx * dy, dy * dy])
     moments = torch.empty_like(products)
-    blur(products, sizes.repeat(3, 1), level_blur(level), moments)
+    blur(products, sizes.repeat(3, 1), INTEGRATION * level_blur(level), moments)
     xx, xy, yy = moments.chunk(3)
-    return (xx * yy - xy * xy - HARRIS_K * (xx + yy).square()) * (level_blur(level - 1) / 2) ** 4
+    return (xx * yy - xy * xy - HARRIS_K * (xx + yy).square()) * (level_blur(level) / 2) ** 4
 
 
 def _is_peak(response: Tensor) -> Tensor:

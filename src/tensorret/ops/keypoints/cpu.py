@@ -1,4 +1,4 @@
-"""Keypoints in Numba. Responses pass through a few rows of scratch, and scale is measured only at their peaks."""
+"""Keypoints in Numba. Responses pass through a few rows of scratch; scale is measured only at peaks."""
 
 import numpy as np
 import torch
@@ -6,7 +6,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import ndarray
 from torch import Tensor
 
-from tensorret.ops.keypoints import BORDER, HARRIS_K
+from tensorret.ops.keypoints import BORDER, HARRIS_K, INTEGRATION
 from tensorret.ops.scale_space import STEPS, gaussian_taps, level_blur
 from tensorret.ops.scale_space.cpu import blur_line
 from tensorret.ops.simd import LANES, absolute, bits, inline, kernel, load, maximum, store
@@ -20,7 +20,7 @@ def find_keypoints(levels: Tensor, sizes: Tensor, harris: bool, threshold: float
     floor = np.float32(threshold ** (4 if harris else 2))
     for image, (width, height) in enumerate(sizes.tolist()):
         for level in range(first, STEPS + 1) if min(width, height) > 2 * BORDER else ():
-            taps = np.array(gaussian_taps(level_blur(level)), np.float32)
+            taps = np.array(gaussian_taps(INTEGRATION * level_blur(level)), np.float32)
             found.append(_search(levels.numpy(), image, level, width, height, harris, floor, taps))
     return torch.from_numpy(np.concatenate(found))
 
@@ -42,7 +42,7 @@ def _product_row(plane: ndarray, y: int, width: int, height: int, ring: ndarray)
     stride = plane.shape[1]
     up, down, slot = max(y - 1, 0), min(y + 1, height - 1), y % RING
     for x in range(0, stride, LANES):
-        # These reach one element past the plane, into its neighbour in the buffer; the edges are mended below.
+        # These reach one element into the neighbouring planes. The edges are mended below.
         dx = load(plane, y * stride + x + 1) - load(plane, y * stride + x - 1)
         dy = load(plane, down * stride + x) - load(plane, up * stride + x)
         store(ring, slot * stride + x, dx * dx)
@@ -101,7 +101,7 @@ def _search(
     taps: ndarray,
 ) -> ndarray:
     stride, radius = levels.shape[3], len(taps) - 1
-    plane = levels[level - 1 if harris else level, image]
+    plane = levels[level, image]
     pitch = stride + 2 * LANES
     responses = np.zeros(3 * pitch, np.float32)
     ring, moments = np.empty((3, RING, stride), np.float32), np.empty(3 * stride, np.float32)
@@ -122,7 +122,7 @@ def _search(
             for x in range(0, stride, LANES):
                 xx, xy, yy = load(moments, x), load(moments, stride + x), load(moments, 2 * stride + x)
                 corner = xx * yy - xy * xy - (xx + yy) * (xx + yy) * HARRIS_K
-                store(responses, down + x, corner * (BLURS[level - 1] / 2) ** 4)
+                store(responses, down + x, corner * (BLURS[level] / 2) ** 4)
         else:
             _hessian_row(plane, row, level, responses, down)
         y = row - 1

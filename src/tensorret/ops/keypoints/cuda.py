@@ -20,7 +20,7 @@ _BORDER = tl.constexpr(BORDER)
 def find_keypoints(levels: Tensor, sizes: Tensor, harris: bool, threshold: float, first: int) -> Tensor:
     levels, sizes, searched = levels.contiguous(), sizes.contiguous(), range(first, STEPS + 1)
     (count, rows, stride), power = levels.shape[1:], 4 if harris else 2
-    corners = torch.stack([_harris(levels[n - 1], sizes, n) for n in searched]) if harris else levels
+    corners = torch.stack([_harris(levels[n], sizes, n) for n in searched]) if harris else levels
     marks = levels.new_empty(len(searched), count, rows, stride, dtype=torch.bool)
     shared = (levels, corners, _scales(harris, levels.device), first, count, rows, stride)
     grid = (len(searched) * count * triton.cdiv(rows, TILE[0]), triton.cdiv(stride, TILE[1]))

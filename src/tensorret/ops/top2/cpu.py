@@ -143,9 +143,9 @@ def _hamming_tiles(
 
 
 @inline
-def _shifted_norm(rows: ndarray, row: int) -> int:
+def _shifted_norm(rows: ndarray, row: int) -> np.int32:
     """The sum of x·(x - 256) over a row's bytes."""
-    norm = 0
+    norm = np.int32(0)
     for column in range(128):
         value = np.int32(rows[row, column])
         norm = np.int32(norm + value * (value - 256))
@@ -198,7 +198,7 @@ def _l2_tiles(left: ndarray, right: ndarray, tiles: ndarray, distances: ndarray,
                 _merge(state, row, keys_low, SIFT_BITS, base)
                 _merge(state, row + LANES, keys_high, SIFT_BITS, base)
         for row in range(count):
-            norm = 0
+            norm = np.int32(0)
             for column in range(128):
                 norm = np.int32(norm + np.int32(left_bytes[start + row, column]) ** 2)
             _write(state, row, norm, distances, indices, target + row)
