@@ -3,7 +3,8 @@
     python scripts/calibrate_copy.py DIR [DIR ...]
 
 Each folder holds photos of which none is a copy of another. Edited copies are generated from them. At least
-one folder should have many photos of the same places. Report accuracy on photos that are in none of them.
+one folder, but not the first, should have many photos of the same places.
+Report accuracy on photos that are in none of them.
 """
 
 import argparse
@@ -12,16 +13,18 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from tensorret.collection import Collection
 from tensorret.core.features import Features, Tensors
 from tensorret.core.ranking import Ranking
 from tensorret.data.edits import Props, crop, jpeg, thumbnail
-from tensorret.data.edits_overlays import screenshot
+from tensorret.data.edits_overlays import OVERLAYS, screenshot
 from tensorret.data.edits_sets import write_copy_set
 from tensorret.data.folders import find_images
 from tensorret.data.images import ImageInput
@@ -37,7 +40,8 @@ CHECK = CopyCheck()
 QUERIES = 840
 PAGES = 500
 LETTERS = list("etaoinshrdlu cmfw 0123456789 ")
-HIDDEN = 12
+HIDDEN = 10
+NETWORKS = 4
 RIDGE = 0.5
 
 
@@ -114,8 +118,39 @@ def from_filters(photos: list[Path], seed: int) -> Tensors:
     return examples(extracted(queries), extracted(images), torch.arange(len(photos)))
 
 
+def from_shared_overlays(photos: list[Path]) -> Tensors:
+    """Unrelated photos under one overlay, a few for each of many designs."""
+    kinds, sides = list(OVERLAYS.values()), []
+    for half in (photos[0::2], photos[1::2]):
+        images = [ImageOps.fit(Image.open(path).convert("RGB"), (640, 480)) for path in half]
+        covered = {
+            f"{i:05} {turn}": kinds[(i + turn) % len(kinds)](image, np.random.default_rng([i // 10, turn]))
+            for i, image in enumerate(images)
+            for turn in range(3)
+        }
+        sides.append(extracted(covered))
+    return examples(*sides, torch.full((len(sides[0]),), -1))
+
+
+def from_bursts(photos: list[Path]) -> Tensors:
+    """Stand-ins for a second shot in the same light: each part of the picture moves by its own amount."""
+    random = np.random.default_rng(0)
+
+    def moved(path: Path) -> np.ndarray:
+        pixels = np.asarray(Image.open(path).convert("RGB"))
+        (height, width), cells = pixels.shape[:2], int(random.integers(5, 14))
+        depth = cv2.resize(random.normal(size=(cells, cells)), (width, height), interpolation=cv2.INTER_CUBIC)
+        shift = depth * width * random.uniform(0.005, 0.015) * np.exp(1j * random.uniform(0, np.pi))
+        x, y = np.meshgrid(np.arange(width), np.arange(height))
+        where = np.stack([x + shift.real, y + shift.imag], axis=2).astype(np.float32)
+        return cv2.remap(pixels, where, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
+
+    queries, images = ({str(path): make(path) for path in photos} for make in (moved, Path))
+    return examples(extracted(queries), extracted(images), torch.full((len(photos),), -1))
+
+
 def from_pages() -> Tensors:
-    """Pages of text and empty scans, laid over their re-encodings and over the same pages with other words."""
+    """Pages of text and empty scans, laid over their re-encodings and over the same with other words."""
     random = np.random.default_rng(0)
     originals, others, inked = {}, {}, []
     for number in range(PAGES):
@@ -151,44 +186,35 @@ def from_pages() -> Tensors:
     return joined(parts)
 
 
-def fitted(data: Tensors) -> dict:
-    names = [name for name in data if name != "copy"]
-    values = torch.stack([data[name] for name in names], dim=1).nan_to_num(0)
-    generator = torch.Generator().manual_seed(0)
-    shapes = {
-        "hidden": (len(names), HIDDEN),
-        "hidden_bias": (HIDDEN,),
-        "output": (HIDDEN,),
-        "direct": (len(names),),
-    }
-    weights = {
-        name: (0.2 * torch.randn(shape, generator=generator)).requires_grad_()
-        for name, shape in shapes.items()
-    }
-    model = {
-        "mean": values.mean(0),
-        "spread": values.std(0),
-        "bias": torch.zeros((), requires_grad=True),
-        **weights,
-    }
-    optimiser = torch.optim.LBFGS(
-        [model["bias"], *weights.values()], max_iter=1000, line_search_fn="strong_wolfe"
-    )
+def network(values: Tensor, labels: Tensor, seed: int) -> Tensors:
+    generator, count = torch.Generator().manual_seed(seed), values.shape[1]
+    shapes = {"hidden": (count, HIDDEN), "hidden_bias": (HIDDEN,), "output": (HIDDEN,), "direct": (count,)}
+    weights = {name: 0.2 * torch.randn(shape, generator=generator) for name, shape in shapes.items()}
+    learned = [tensor.requires_grad_() for tensor in (torch.zeros(()), *weights.values())]
+    model = {"mean": values.mean(0), "spread": values.std(0), "bias": learned[0], **weights}
+    optimiser = torch.optim.LBFGS(learned, max_iter=400, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        logits = verdict.judge(values, model)
-        total = torch.nn.functional.binary_cross_entropy_with_logits(
-            logits, data["copy"].float(), reduction="sum"
-        )
+        total = binary_cross_entropy_with_logits(verdict.judge(values, model), labels, reduction="sum")
         total = total + RIDGE * sum(weight.square().sum() for weight in weights.values())
         total.backward()
         return total
 
     optimiser.step(loss)
-    return {"figures": names} | {
-        name: v.detach().double().round(decimals=3).tolist() for name, v in model.items()
-    }
+    return {name: tensor.detach() for name, tensor in model.items()}
+
+
+def fitted(data: Tensors) -> dict:
+    """The mean of several networks, written as one wider one: alone, each is erratic far from the data."""
+    names = [name for name in data if name != "copy"]
+    values = torch.stack([data[name] for name in names], dim=1).nan_to_num(0)
+    members = [network(values, data["copy"].float(), seed) for seed in range(NETWORKS)]
+    model = {name: torch.stack([member[name] for member in members]).mean(0) for name in members[0]}
+    for name in ("hidden", "hidden_bias", "output"):
+        model[name] = torch.cat([member[name] for member in members], dim=-1)
+    model["output"] /= NETWORKS
+    return {"figures": names} | {name: v.double().round(decimals=3).tolist() for name, v in model.items()}
 
 
 def main() -> None:
@@ -197,7 +223,7 @@ def main() -> None:
     folders = [list(find_images(folder).images.values()) for folder in parser.parse_args().folders]
     parts = [from_generated_set(photos) for photos in folders]
     parts += [from_filters(photos, seed) for photos in folders for seed in range(3)]
-    data = joined([*parts, from_pages()])
+    data = joined([*parts, from_shared_overlays(folders[0]), from_bursts(folders[0]), from_pages()])
     lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in fitted(data).items()]
     verdict.CALIBRATION.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
     print(f"Fitted to {int(data['copy'].sum()):,} copies among {len(data['copy']):,} pairs.")

@@ -51,6 +51,8 @@ def _run(argv: Sequence[str], own_process: bool) -> None:
     # Imports make a million objects and no garbage. Walking them, now and at exit, would only add time.
     if own_process:
         gc.disable()
+        # By default torch's idle threads spin for milliseconds, on the cores that the kernels want next.
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     from tensorret.cli.config import read_configs
     from tensorret.cli.runner import run_all
 

@@ -31,6 +31,11 @@ def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int =
     parallel_map(lambda i: work(count * i // pieces, count * (i + 1) // pieces), range(pieces))
 
 
+def alone(work: Callable[[], R]) -> R:
+    """Run torch operations on one core. A team woken just before a kernel would spin on the kernel's cores."""
+    return work() if width() == 1 else _pool(width(), os.getpid()).submit(work).result()
+
+
 def width() -> int:
     """How many threads the caller may use."""
     return 1 if getattr(_state, "worker", False) else torch.get_num_threads()

@@ -78,7 +78,7 @@ class Vocabulary:
 
         Where fewer exist, the nearest is repeated.
         """
-        device, size = rows.device, memory_budget(rows.device) // (1024 * probes)
+        device, size = rows.device, memory_budget(rows.device) // (2048 * probes)
         parts = map_batches(lambda s: self._nearest(rows[s], count, probes), max(len(rows), 1), size, device)
         return torch.cat(parts)
 
@@ -103,5 +103,5 @@ class Vocabulary:
 def _means(rows: Tensor, groups: Tensor, previous: Tensor) -> Tensor:
     """The rounded mean of each group. An empty group stays where it was."""
     counts = torch.bincount(groups, minlength=len(previous)).int()[:, None]
-    means = (sum_rows(rows, groups[:, None], len(previous)) + counts // 2) // counts.clamp(min=1)
+    means = sum_rows(rows, groups[:, None], len(previous)).float().div_(counts.clamp(min=1)).add_(0.5)
     return torch.where(counts > 0, means.to(torch.uint8), previous)

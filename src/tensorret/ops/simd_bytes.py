@@ -1,8 +1,11 @@
 """Integer products and bit counts on `simd` vectors, with the best instructions that the processor has."""
 
+import functools
 from typing import Any
 
 from llvmlite import ir
+from numba import types
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from tensorret.ops.simd import INTS, LANES, call, pick
@@ -11,8 +14,10 @@ _BYTES = ir.VectorType(ir.IntType(8), 4 * LANES)
 _SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
 
 
-def _has(context: Any, feature: str) -> bool:
-    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+@functools.cache
+def has(feature: str) -> bool:
+    """Whether kernels are compiled for a processor with this LLVM feature."""
+    return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
 def _filled(kind: Any, value: int) -> Any:
@@ -31,7 +36,7 @@ def dot_bytes(typing: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     """Add to each lane of `sums` the dot product of that lane's four unsigned and four signed bytes."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        if _has(context, "avx512vnni"):
+        if has("avx512vnni"):
             return call(builder, "llvm.x86.avx512.vpdpbusd.512", INTS.llvm, *values)
         left, right = (builder.bitcast(value, _SHORTS) for value in values[1:])
         eight = _filled(_SHORTS, 8)
@@ -47,7 +52,7 @@ def add_bit_counts(typing: Any, sums: Any, first: Any, second: Any, double: Any)
     """Add 2^12 times the set bits of `first` and `second`, and twice that for those of `double`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        whole = _has(context, "avx512vpopcntdq") and _has(context, "avx512vnni")
+        whole = has("avx512vpopcntdq") and has("avx512vnni")
         kind, name = (INTS.llvm, "v16i32") if whole else (_BYTES, "v64i8")
         a, b, c = (call(builder, f"llvm.ctpop.{name}", kind, builder.bitcast(v, kind)) for v in values[1:])
         if whole:
@@ -60,3 +65,45 @@ def add_bit_counts(typing: Any, sums: Any, first: Any, second: Any, double: Any)
         return builder.add(values[0], _dot_pairs(builder, pairs, _filled(_SHORTS, 1 << 12)))
 
     return INTS(INTS, INTS, INTS, INTS), emit
+
+
+@intrinsic
+def look_up(typing: Any, tables: Any, start: Any, nibbles: Any) -> Any:
+    """Replace each of 64 bytes below 16 by that entry of the 16-byte table at `start`. Needs AVX2."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(tables)(context, builder, values[0]).data
+        row = ir.VectorType(ir.IntType(8), 16)
+        table = builder.load(builder.bitcast(builder.gep(data, [values[1]]), row.as_pointer()), align=1)
+        table, indices = pick(builder, table, [*range(16)] * 2), builder.bitcast(values[2], _BYTES)
+        halves = [
+            call(
+                builder,
+                "llvm.x86.avx2.pshuf.b",
+                table.type,
+                table,
+                pick(builder, indices, range(at, at + 32)),
+            )
+            for at in (0, 32)
+        ]
+        order = ir.VectorType(ir.IntType(32), 64)(list(range(64)))
+        return builder.bitcast(builder.shuffle_vector(*halves, order), INTS.llvm)
+
+    return INTS(tables, types.intp, INTS), emit
+
+
+@intrinsic
+def push_halves(typing: Any, best: Any, second: Any, keys: Any) -> Any:
+    """The least and second least so far, in each unsigned 16-bit half of each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def extreme(which: str, left: Any, right: Any) -> Any:
+            return call(builder, f"llvm.u{which}.v32i16", _SHORTS, left, right)
+
+        least, runner_up, new = (builder.bitcast(value, _SHORTS) for value in values)
+        pair = extreme("min", least, new), extreme("min", runner_up, extreme("max", least, new))
+        return context.make_tuple(
+            builder, signature.return_type, [builder.bitcast(v, INTS.llvm) for v in pair]
+        )
+
+    return types.UniTuple(INTS, 2)(INTS, INTS, INTS), emit

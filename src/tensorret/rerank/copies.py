@@ -27,6 +27,7 @@ from tensorret.rerank.geometry import (
 from tensorret.rerank.verdict import chances
 from tensorret.rerank.verification import Verification, regions_of
 
+SURE_INLIERS = 24  # from here on the keypoints' transform is trusted over the pictures' outlines
 LOOK_ALIKE = 0.9  # correlation of tiny versions, from which whole pictures are laid over each other
 OUTLINE = 17  # points along each side of the grid that finds the matched region
 
@@ -85,7 +86,8 @@ class CopyCheck(Verification):
             inliers = torch.zeros_like(again.inliers).scatter_(1, order, again.inliers)
             yield rows[found], Fit(again.transforms[found], inliers[found])
             # A picture with hardly any keypoints can still be a plain re-encoding.
-            rows = (_look_alike(queries, images, pairs) & (scores < self.threshold)).nonzero()[:, 0]
+            unsure = (scores < self.threshold) & (fit.inliers.sum(1) < SURE_INLIERS)
+            rows = (unsure & _look_alike(queries, images, pairs)).nonzero()[:, 0]
             yield rows, Fit(whole[rows], torch.zeros_like(fit.inliers[rows]))
 
         for rows, attempt in attempts():

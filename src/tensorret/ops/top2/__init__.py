@@ -72,7 +72,7 @@ def as_vectors(rows: Tensor) -> Tensor:
 
 @fused
 def fill_top2(queries: Tensor, database: Tensor, spans: Tensor, out: Top2) -> None:
-    """Write the neighbours that exist into `out`. The width of the rows decides the metric."""
+    """Write every row of `out`. The width of the rows decides the metric."""
     device, longest = queries.device, max(int(spans[:, 3].max()), 2)
     budget = memory_budget(device) // (1 if device.type == "cuda" else 8)  # a CPU wants it in cache
     rows = max(1, min(int(spans[:, 1].max()), 512, budget // (4 * longest)))
@@ -117,9 +117,9 @@ def _checked(queries: Tensor, database: Tensor, spans: Tensor | None, width: int
     count, wrong = torch.stack([spans[:, 1].sum(), outside.sum()]).tolist()
     if wrong:
         raise TensorretError("A span reaches outside the queries or the database.")
-    out = Top2(
-        *(torch.full((count, 2), fill, dtype=torch.int32, device=queries.device) for fill in (FAR, -1))
-    )
-    if count and len(database):
+    out = Top2(*torch.empty(2, count, 2, dtype=torch.int32, device=queries.device))
+    if not len(database):
+        return Top2(out.distances.fill_(FAR), out.indices.fill_(-1))
+    if count:
         fill_top2(queries.contiguous(), database.contiguous(), spans, out)
     return out

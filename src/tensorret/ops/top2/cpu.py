@@ -10,9 +10,9 @@ import numpy as np
 from numpy import ndarray
 from torch import Tensor
 
-from tensorret.core.threads import parallel_ranges, width
+from tensorret.core.threads import alone, parallel_ranges, width
 from tensorret.ops.simd import LANES, Vector, inline, ints, kernel, load, maximum, minimum, store, where
-from tensorret.ops.simd_bytes import add_bit_counts, dot_bytes
+from tensorret.ops.simd_bytes import add_bit_counts, dot_bytes, has, look_up, push_halves
 from tensorret.ops.top2 import CODE_BYTES, FAR, Top2, split_spans
 
 TILE = 256  # query rows of one task
@@ -21,13 +21,15 @@ CODE_BITS = 12  # of a key, for the index; `add_bit_counts` counts above them
 SIFT_BITS = 8
 NO_KEY = 0x7FFFFFFF
 SIGN_BITS = -0x7F7F7F80  # flipping them takes 128 from each of four bytes
+NIBBLE_DISTANCES = np.array([(a ^ b).bit_count() for a in range(16) for b in range(16)], np.uint8)
 
 
 def fill_top2(queries: Tensor, database: Tensor, spans: Tensor, out: Top2) -> None:
-    tiles = split_spans(spans, TILE).numpy()
+    tiles = alone(lambda: split_spans(spans, TILE)).numpy()
     left, right = queries.numpy().view(np.int32), database.numpy().view(np.int32)
     distances, indices = out.distances.numpy(), out.indices.numpy()
-    run = _hamming_tiles if queries.shape[1] == CODE_BYTES else _l2_tiles
+    hamming = _nibble_tiles if has("avx2") and not has("avx512vpopcntdq") else _hamming_tiles
+    run = hamming if queries.shape[1] == CODE_BYTES else _l2_tiles
     if len(spans) == 1 and len(tiles) < width() and len(database) >= 1 << 17:
         _split_database(run, left, right, tiles, distances, indices)
         return
@@ -91,9 +93,8 @@ def _reset(state: ndarray) -> None:
 @inline
 def _write(state: ndarray, row: int, bias: int, distances: ndarray, indices: ndarray, target: int) -> None:
     for place in range(2):
-        if state[2 + place, row] >= 0:
-            distances[target, place] = state[place, row] + bias
-            indices[target, place] = state[2 + place, row]
+        indices[target, place] = state[2 + place, row]
+        distances[target, place] = state[place, row] + bias if state[2 + place, row] >= 0 else FAR
 
 
 @inline
@@ -138,6 +139,56 @@ def _hamming_tiles(
                     keys_high = _push(*keys_high, _code_key(high, block, at))
                 _merge(state, row, keys_low, CODE_BITS, base)
                 _merge(state, row + LANES, keys_high, CODE_BITS, base)
+        for row in range(count):
+            _write(state, row, 0, distances, indices, target + row)
+
+
+@inline
+def _half(keys: Vector, shift: int) -> Vector:
+    key = (keys >> shift) & 0xFFFF
+    return where(key < 0xFFFF, key, NO_KEY)
+
+
+@kernel
+def _nibble_tiles(
+    left: ndarray, right: ndarray, tiles: ndarray, distances: ndarray, indices: ndarray
+) -> None:
+    """Hamming distance where vectors have no bit count: each database nibble picks a table of distances.
+
+    A vector holds one nibble of 64 query rows, with rows 16·k to 16·k + 15 in byte k of the lanes.
+    """
+    nibbles, state = np.zeros((TILE // 64, 32, LANES, 4), np.uint8), np.empty((4, TILE), np.int32)
+    columns, tables = nibbles.view(np.int32), NIBBLE_DISTANCES.copy()
+    left_bytes, right_bytes = left.view(np.uint8), right.view(np.uint8)
+    starts = np.zeros((256, 32), np.uint8)
+    for tile in range(len(tiles)):
+        start, count, first, size, target = tiles[tile]
+        for row in range(count):
+            for byte in range(16):
+                nibbles[row >> 6, byte, row & 15, row >> 4 & 3] = left_bytes[start + row, byte] & 15
+                nibbles[row >> 6, 16 + byte, row & 15, row >> 4 & 3] = left_bytes[start + row, byte] >> 4
+        _reset(state)
+        for base in range(0, size, 256):
+            rows, codes = min(size - base, 256), right_bytes[first + base :]
+            for at in range(rows):
+                for byte in range(16):
+                    starts[at, byte], starts[at, 16 + byte] = codes[at, byte] << 4, codes[at, byte] & 240
+            for row in range(0, count, 64):
+                even = odd = (ints(-1), ints(-1))
+                for at in range(0, rows, 2):
+                    one = two = ints(0)
+                    for nibble in range(32):
+                        column = load(columns, row * 8 + nibble * LANES)
+                        one += look_up(tables, starts[at, nibble], column)
+                        two += look_up(tables, starts[at + 1, nibble], column)
+                    for step, sums in enumerate((one, two)):
+                        if at + step < rows:
+                            places = (at + step) * 0x10001
+                            even = push_halves(even[0], even[1], ((sums & 0xFF00FF) << 8) | places)
+                            odd = push_halves(odd[0], odd[1], (sums & ~0xFF00FF) | places)
+                for byte, keys in enumerate((even, odd, even, odd)):
+                    halves = _half(keys[0], byte // 2 * 16), _half(keys[1], byte // 2 * 16)
+                    _merge(state, row + byte * LANES, halves, 8, base)
         for row in range(count):
             _write(state, row, 0, distances, indices, target + row)
 
