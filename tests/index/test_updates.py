@@ -154,3 +154,31 @@ def test_the_final_model_does_not_depend_on_when_commits_fall(tmp_path, monkeypa
         index.add(images)
         salts.append(index.view().collection.models["words"]["salt"].item())
     assert salts[0] == salts[1]
+
+
+def test_prune_spares_files_behind_a_link_to_an_absent_drive(index, photos_in, tmp_path):
+    (photos_in / "drive").symlink_to(toy.folder(tmp_path / "mounted", [7, 8]))
+    index.add(photos_in)
+    (tmp_path / "mounted").rename(tmp_path / "unmounted")
+    (photos_in / "000.png").unlink()
+    changes = index.add(photos_in, prune=True)
+    assert changes.removed == ["000.png"] and [each.image for each in changes.skipped] == ["drive"]
+    assert found(index, [7, 8]) == ["drive/007.png", "drive/008.png"]
+
+
+def test_prune_spares_files_in_a_folder_that_cannot_be_read(index, photos_in, monkeypatch):
+    locked = toy.folder(photos_in / "locked", [7])
+    index.add(photos_in)
+
+    def denying(call):  # permissions would not stop root
+        def denied(path, *args, **options):
+            if str(path).startswith(str(locked)):
+                raise PermissionError(13, "Permission denied")
+            return call(path, *args, **options)
+
+        return denied
+
+    for name in ("lstat", "scandir"):
+        monkeypatch.setattr(os, name, denying(getattr(os, name)))
+    changes = index.add(photos_in, prune=True)
+    assert len(changes.skipped) == 1 and not changes.removed and "locked/007.png" in index

@@ -93,6 +93,8 @@ def _consider(found: Listing, name: str, path: Path, is_file: bool) -> None:
             found.skipped.append(Skipped(name, "a broken link, or not a regular file"))
         elif found.images.setdefault(name, path) is not path:
             found.skipped.append(Skipped(name, "its name is not UTF-8 and reads like another's; rename it"))
+    elif not is_file and path.is_symlink() and not os.path.exists(path):  # noqa: PTH110
+        found.skipped.append(Skipped(name, "a broken link"))  # it may stand for a whole folder of images
 
 
 def _kind(entry: os.DirEntry[str]) -> tuple[bool, bool]:

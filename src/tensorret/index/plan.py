@@ -73,7 +73,7 @@ def make_plan(
             else:
                 pending.append(_Pending(each, stamp, old, digest))
             advance(1)
-    gone = [e for e in entries.values() if e.path and e.path not in listed and not os.path.lexists(e.path)]
+    gone = [e for e in entries.values() if e.path and e.path not in listed and _has_gone(e.path)]
     moves = _find_moves(pending, gone, entries)
     former, kept = _former_folders(pending, moves, gone), {entry.key for entry in moves.values()}
     lost = {entry.name: entry for entry in _below(former, gone) if entry.key not in kept}
@@ -140,6 +140,18 @@ def _former_folders(pending: list[_Pending], moves: dict[int, Entry], gone: list
         for folder, count in arrivals.items()
         if not folder.exists() and 2 * count > len(_below([folder], gone))
     ]
+
+
+def _has_gone(path: str) -> bool:
+    """A file that is only out of reach, behind a locked folder or a link to an absent drive, has not."""
+    try:
+        os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        nearest = next(filter(os.path.lexists, Path(path).parents), None)
+        return nearest is None or os.path.exists(nearest)  # noqa: PTH110
+    except OSError:
+        pass
+    return False
 
 
 def _below(folders: Iterable[Path], entries: Iterable[Entry]) -> list[Entry]:
