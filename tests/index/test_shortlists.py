@@ -76,3 +76,20 @@ def test_a_file_with_no_known_image_is_an_error(job):
     job[2].write_text("query,image\n001.png,nope.png\n")
     with pytest.raises(TensorretError, match=r"nope\.png: unknown image, on line 2"):
         list(rerank_file(*job))
+
+
+@pytest.mark.parametrize("folder", [None, "photos"])
+def test_a_path_is_not_taken_for_another_picture_of_the_same_name(job, tmp_path, folder):
+    other = toy.folder(tmp_path / "other", [2])
+    toy.photo(50).save(other / "001.png")
+    rows = [f"000.png,{path}" for path in (tmp_path / "photos/000.png", other / "001.png", other / "002.png")]
+    job[2].write_text("\n".join(["query,image", *rows, f"{other / '001.png'},000.png"]))
+    (results,) = rerank_file(*job, images=folder and tmp_path / folder)
+    assert table([results]) == {"000.png": [("000.png", 1), ("002.png", 2)]}
+    assert [each.image for each in results.skipped] == [(other / "001.png").as_posix()] * 2
+
+
+def test_a_query_whose_candidates_are_all_unknown_is_listed(job):
+    job[2].write_text("query,image\n000.png,000.png\n001.png,absent.png\n")
+    (results,) = rerank_file(*job)
+    assert [each.image for each in results.skipped] == ["absent.png", "001.png"]

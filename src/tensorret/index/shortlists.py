@@ -1,13 +1,15 @@
 """Re-ranking a file of candidates of any size, in flat memory, resuming where an earlier run stopped."""
 
 import contextlib
+import filecmp
 import hashlib
 import itertools
 import json
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 import filelock
@@ -37,6 +39,8 @@ from tensorret.store.store import Store
 
 CHUNK_PAIRS = {"cpu": 4096, "cuda": 131_072}  # a query's candidates always stay together
 
+Locate = Callable[[str], Path | None]
+
 
 def rerank_file(
     index: Index, queries: Images, candidates: str | os.PathLike[str], *, images: Images | None = None
@@ -62,8 +66,11 @@ def rerank_file(
     job = [digest, _stamps(asked), source, spec_of(index.method), index.device.type, index.backend]
     with _workplace(xxhash.xxh3_128_hexdigest(json.dumps(job).encode())) as (folder, database):
         _sort(database, path)
-        wanted, skipped = _resolve(database, "query", asked)
-        known, unknown = _resolve(database, "image", view.ids if files is None else files)
+        wanted, skipped = _resolve(database, "query", asked, partial(_file, asked))
+        if files is None:
+            known, unknown = _resolve(database, "image", view.ids, view.locate)
+        else:
+            known, unknown = _resolve(database, "image", files, partial(_file, files))
         skipped += unknown
         if not wanted or not known:
             raise nothing_usable("row of the candidates", unknown if wanted else skipped)
@@ -74,7 +81,19 @@ def rerank_file(
             skipped += unreadable
         ids = {written: view.ids[name] for written, name in known.items() if name in view.ids}
         items = {written: Item(written, asked[name].image) for written, name in wanted.items()}
+        skipped += _without_candidates(database, items, ids)
         yield from checked(_batches(database, view, items, ids), skipped, "row of the candidates")
+
+
+def _without_candidates(
+    database: sqlite3.Connection, queries: Iterable[str], ids: dict[str, int]
+) -> Iterator[Skipped]:
+    for query in queries:
+        rows = database.execute("SELECT image FROM pairs WHERE query = ?", (query,))
+        with contextlib.closing(rows):
+            usable = any(image in ids for (image,) in rows)
+        if not usable:
+            yield Skipped(query, "none of this query's candidates could be used")
 
 
 def _batches(
@@ -164,7 +183,7 @@ def _sort(database: sqlite3.Connection, path: Path) -> None:
 
 
 def _resolve(
-    database: sqlite3.Connection, column: str, names: Mapping[str, object]
+    database: sqlite3.Connection, column: str, names: Mapping[str, object], locate: Locate
 ) -> tuple[dict[str, str], list[Skipped]]:
     """Map a column's values to names. One may lack the extension, or have more folders in front."""
     stems: dict[str, str | None] = {}
@@ -173,7 +192,7 @@ def _resolve(
         stems[stem] = None if stem in stems else name
     found, skipped = {}, []
     for written, line in database.execute(f"SELECT {column}, min(line) FROM pairs GROUP BY 1 ORDER BY 1"):
-        meant = written if written in names else stems.get(written) or _by_path(written, names)
+        meant = written if written in names else stems.get(written) or _by_path(written, names, locate)
         if meant is None:
             skipped.append(Skipped(written, f"unknown {column}, on line {line} of the candidates"))
         else:
@@ -181,11 +200,25 @@ def _resolve(
     return found, skipped
 
 
-def _by_path(written: str, names: Mapping[str, object]) -> str | None:
-    """The name with which the path of an existing file ends."""
+def _by_path(written: str, names: Mapping[str, object], locate: Locate) -> str | None:
+    """The name with which a file's path ends, unless that belongs to another picture."""
     parts = PurePosixPath(written).parts
     endings = (name for i in range(1, len(parts)) if (name := "/".join(parts[i:])) in names)
-    return next(endings, None) if os.path.isfile(written) else None  # noqa: PTH113
+    if not os.path.isfile(written):  # noqa: PTH113
+        return None
+    return next((name for name in endings if not _differ(Path(written), locate(name))), None)
+
+
+def _differ(file: Path, other: Path | None) -> bool:
+    try:
+        return other is not None and not (file.samefile(other) or filecmp.cmp(file, other, shallow=False))
+    except OSError:  # an offline file cannot be compared
+        return False
+
+
+def _file(images: Mapping[str, Given], name: str) -> Path | None:
+    image = images[name].image
+    return image if isinstance(image, Path) else None
 
 
 def _extract(like: Index, folder: Path, files: dict[str, Given]) -> tuple[View, list[Skipped]]:
