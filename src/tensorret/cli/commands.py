@@ -17,6 +17,7 @@ from tensorret.report.files import write_csv, write_groups, write_json, write_sk
 from tensorret.report.page import MAX_TABLE_ROWS, Section, write_page
 from tensorret.report.sections import Groups
 from tensorret.report.tables import Table
+from tensorret.store.scratch import scratch_folder
 
 RANKING_FILES = ("rankings.csv", "skipped.csv", "report.html")
 PAIR_HEIGHT = 440
@@ -67,6 +68,13 @@ def rerank(
 
 def duplicates(job: Job, *, index: Path | None = None, images: list[Path] | None = None) -> list[Table]:
     opened = _index_or_memory(job, index, images)
+    if index:
+        return _duplicates(job, opened, None, _about(opened))
+    with scratch_folder() as scratch:  # in memory, a large folder's features would not fit
+        return _duplicates(job, Index(scratch, opened.method, **job.options), images, _about(opened))
+
+
+def _duplicates(job: Job, opened: Index, images: list[Path] | None, about: str) -> list[Table]:
     folder = _begin(job, ["groups.csv", "skipped.csv", "report.html"], opened, images or ())
     skipped = opened.add(images).skipped if images else []
     groups = [[(member.image, member.identical_to) for member in group] for group in opened.duplicates()]
@@ -74,7 +82,7 @@ def duplicates(job: Job, *, index: Path | None = None, images: list[Path] | None
     _write_skipped(folder, skipped)
     sections: list[Section] = [summaries.groups_table(groups, len(opened), skipped, MAX_TABLE_ROWS)]
     sections += [Groups("Pictures", summaries.remarked(groups), opened.picture)] if groups else []
-    write_page(folder / "report.html", "Duplicates", [*sections, *skipped_sections(skipped)], _about(opened))
+    write_page(folder / "report.html", "Duplicates", [*sections, *skipped_sections(skipped)], about)
     return [summaries.groups_table(groups, len(opened), skipped)]
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from tensorret.collection import QUERY_BATCH, Collection
-from tensorret.core.devices import in_batches, memory_budget
+from tensorret.core.devices import map_batches, memory_budget
 from tensorret.core.errors import TensorretError
 from tensorret.core.progress import track
 from tensorret.core.ranking import Ranking
@@ -105,30 +105,33 @@ def _find_links(collection: Collection, images: list[int]) -> list[_Link]:
 
 def _round(
     collection: Collection, images: torch.Tensor, labels: torch.Tensor, repeats: torch.Tensor
-) -> Iterator[_Link]:
+) -> list[_Link]:
     device = collection.device
     depth = NEIGHBOURS if collection.method.retrievers else None  # without a first stage, nothing is nearer
 
-    def verify(part: slice) -> Ranking:
+    def verify(part: slice) -> list[_Link]:
         queries = collection.as_queries(images[part])
         barred = repeats | (labels == labels[images[part], None])
         nearest = Ranking.from_scores(collection.first_scores(queries).masked_fill(barred, -torch.inf), depth)
-        return collection.rerank(queries, nearest.keep(nearest.scores > -torch.inf)).to("cpu")
+        ranking = collection.rerank(queries, nearest.keep(nearest.scores > -torch.inf)).to("cpu")
+        advance(len(ranking))
+        return _links(images[part].cpu(), ranking)  # only the matches are kept, so memory stays flat
 
     size = min(QUERY_BATCH[device.type], memory_budget(device) // (32 * len(collection)))
-    queries, done = images.cpu(), 0
     with track("Comparing", len(images)) as advance:
-        for ranking in in_batches(verify, len(images), size):
-            if len(ranking.ids):
-                found = ranking.keep(ranking.evidence["is_match"])
-                pairs = zip(queries[done + found.lists.owners()].tolist(), found.ids.tolist(), strict=True)
-                boxes = [
-                    found.evidence[key].tolist() if key in found.evidence else [_WHOLE] * len(found.ids)
-                    for key in ("query_region", "image_region")
-                ]
-                yield from map(_Link, pairs, zip(*boxes, strict=True), found.scores.tolist())
-            done += len(ranking)
-            advance(len(ranking))
+        return [link for links in map_batches(verify, len(images), size, device) for link in links]
+
+
+def _links(queries: torch.Tensor, ranking: Ranking) -> list[_Link]:
+    if not len(ranking.ids):
+        return []
+    found = ranking.keep(ranking.evidence["is_match"])
+    pairs = zip(queries[found.lists.owners()].tolist(), found.ids.tolist(), strict=True)
+    boxes = [
+        found.evidence[key].tolist() if key in found.evidence else [_WHOLE] * len(found.ids)
+        for key in ("query_region", "image_region")
+    ]
+    return list(map(_Link, pairs, zip(*boxes, strict=True), found.scores.tolist()))
 
 
 def _groups(links: list[_Link]) -> Iterator[dict[int, float | None]]:
