@@ -45,6 +45,9 @@ class Writer:
         with store.reading() as catalogue:
             self.next_key: int = catalogue.get("next_key", 0)
             self._fits: dict[str, dict[str, int]] = catalogue.get("fits", {})
+        self._counts: dict[
+            str, dict[int, int]
+        ] = {}  # rows by field and live key: reading them opens each file
         store.sweep()
 
     def rows_to_freeze(self) -> dict[str, int]:
@@ -56,7 +59,7 @@ class Writer:
                 lacking[field] = min(rows, lacking.get(field, rows))
         return lacking
 
-    def add(self, entries: Sequence[Entry], features: Features, replaced: Iterable[int]) -> None:
+    def add(self, entries: Sequence[Entry], features: Features, replaced: Sequence[int]) -> None:
         """Commit images under new keys, and remove those that they replace."""
         entries = [entry._replace(key=self.next_key + row) for row, entry in enumerate(entries)]
         segment = Segment([e.name for e in entries], torch.tensor([e.key for e in entries]), features)
@@ -71,6 +74,9 @@ class Writer:
             catalogue.set("next_key", self.next_key + len(entries))
             catalogue.set("fresh", False)
         self.next_key += len(entries)
+        self._forget(replaced)
+        for field, counts in self._counts.items():
+            counts.update(zip(segment.keys.tolist(), features[field].counts.tolist(), strict=True))
         self.freeze()
         self._merge(compact=False)
 
@@ -82,11 +88,13 @@ class Writer:
             catalogue.set("home", self.store.folder and str(self.store.folder))
             if renamed:  # ids follow names
                 catalogue.set("fresh", False)
+        self._forget(overwritten)
 
     def drop(self, keys: Sequence[int]) -> None:
         with self.store.writing() as catalogue:
             catalogue.drop_images(keys)
             catalogue.set("fresh", False)
+        self._forget(keys)
 
     def freeze(self) -> None:
         """Learn for the last time each model that has enough rows."""
@@ -147,8 +155,20 @@ class Writer:
 
     def _rows(self, retriever: Retriever, first_key: int = 0) -> int:
         """Rows to learn from, among the live images from a key on."""
-        segments = read_snapshot(self.store).segments
-        return sum(int(s.features[retriever.reads[0]].counts[s.keys >= first_key].sum()) for s in segments)
+        if (field := retriever.reads[0]) not in self._counts:
+            self._counts[field] = {
+                key: count
+                for segment in read_snapshot(self.store).segments
+                for key, count in zip(
+                    segment.keys.tolist(), segment.features[field].counts.tolist(), strict=True
+                )
+            }
+        return sum(count for key, count in self._counts[field].items() if key >= first_key)
+
+    def _forget(self, keys: Sequence[int]) -> None:
+        for counts in self._counts.values():
+            for key in keys:
+                counts.pop(key, None)
 
     def _spent_fields(self) -> set[str]:
         """Fields that only a final model would read, and that it has encoded."""
