@@ -32,7 +32,7 @@ def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int =
 
 
 def alone(work: Callable[[], R]) -> R:
-    """Run torch operations on one core. A team woken just before a kernel would spin on the kernel's cores."""
+    """Run torch operations on one core. A team woken just before a kernel would spin on its cores."""
     return work() if width() == 1 else _pool(width(), os.getpid()).submit(work).result()
 
 
