@@ -21,7 +21,9 @@ def run(setting: Setting) -> Iterator[Race]:
     for method, rate in RATES.items():
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
-            index = Index(folder / "index", method, device=setting.device)
+            # Hessian points fill the budget of 2,700 keypoints on these photos, which Harris corners do not.
+            settings = {"local": {"response": "hessian"}}
+            index = Index(folder / "index", method, settings=settings, device=setting.device)
             index.add(linked(files, folder / "images"))
             keypoints = index.view().collection.counts("bisift").float().mean()
             for queries in (3,) if setting.quick else (32, 96):

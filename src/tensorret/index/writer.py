@@ -45,9 +45,8 @@ class Writer:
         with store.reading() as catalogue:
             self.next_key: int = catalogue.get("next_key", 0)
             self._fits: dict[str, dict[str, int]] = catalogue.get("fits", {})
-        self._counts: dict[
-            str, dict[int, int]
-        ] = {}  # rows by field and live key: reading them opens each file
+        # Rows by field and live key, kept since reading them opens each file.
+        self._counts: dict[str, dict[int, int]] = {}
         store.sweep()
 
     def rows_to_freeze(self) -> dict[str, int]:
@@ -190,6 +189,8 @@ class Writer:
         del source
         self._models[name] = model
         self._fits[name] = {"rows": self._rows(retriever), "next_key": self.next_key}
+        for field in self._spent_fields():
+            self._counts.pop(field, None)
         with self.store.writing() as catalogue:
             self._encode(catalogue, parts, name, model)
             catalogue.put_file(NO_SEGMENT, "model", name, self.store.files.write(model))

@@ -25,7 +25,7 @@ NIBBLE_DISTANCES = np.array([(a ^ b).bit_count() for a in range(16) for b in ran
 
 
 def fill_top2(queries: Tensor, database: Tensor, spans: Tensor, out: Top2) -> None:
-    tiles = alone(lambda: split_spans(spans, TILE)).numpy()
+    tiles = (alone(lambda: split_spans(spans, TILE)) if len(spans) > 1 else split_spans(spans, TILE)).numpy()
     left, right = queries.numpy().view(np.int32), database.numpy().view(np.int32)
     distances, indices = out.distances.numpy(), out.indices.numpy()
     hamming = _nibble_tiles if has("avx2") and not has("avx512vpopcntdq") else _hamming_tiles
