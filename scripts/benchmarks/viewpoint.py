@@ -14,7 +14,7 @@ from tensorret.extract.local import LocalFeatures
 from tensorret.extraction import Item, extract_all
 from tensorret.rerank.matching import match
 
-BUDGET = 2000
+BUDGETS = (1000, 2000)
 THRESHOLD, OPENCV_THRESHOLD = 0.2, 0.004  # of contrast: so low that the budget decides
 RATIO = 0.8
 TOLERANCE = 3.0  # pixels in the second view
@@ -28,10 +28,15 @@ def run(setting: Setting) -> Iterator[Race]:
     with forked(_opencv, torch.get_num_threads()) as opencv_map:
         for folder in sorted(path for path in (setting.data / "affine-dev").iterdir() if path.is_dir()):
             if folder.name == "graf" or not setting.quick:
-                yield _sequence(setting, folder, opencv_map)
+                yield from (_sequence(setting, folder, budget, opencv_map) for budget in BUDGETS)
 
 
-def _sequence(setting: Setting, folder: Path, opencv_map: Callable[[Sequence[Path]], list[View]]) -> Race:
+def _sequence(
+    setting: Setting,
+    folder: Path,
+    budget: int,
+    opencv_map: Callable[[Sequence[tuple[Path, int]]], list[View]],
+) -> Race:
     files = sorted(folder.glob("img?.*"))
     items = [Item(file.name, file) for file in files]
 
@@ -50,28 +55,29 @@ def _sequence(setting: Setting, folder: Path, opencv_map: Callable[[Sequence[Pat
         return f"{sum(correct):,} correct ({' + '.join(map(str, correct))}){wide}; {keypoints:,.0f} keypoints"
 
     contenders = {
-        OURS: lambda: ours(LocalFeatures(response="hessian", keypoints=BUDGET, threshold=THRESHOLD)),
+        OURS: lambda: ours(LocalFeatures(response="hessian", keypoints=budget, threshold=THRESHOLD)),
         f"{OURS}, Harris": lambda: ours(
-            LocalFeatures(response="harris", keypoints=BUDGET, threshold=THRESHOLD)
+            LocalFeatures(response="harris", keypoints=budget, threshold=THRESHOLD)
         ),
-        "OpenCV SIFT": lambda: opencv_map(files),
+        "OpenCV SIFT": lambda: opencv_map([(file, budget) for file in files]),
     }
     return race(
-        f"Matching view 1 of {folder.name} to views 2 to {len(files)}",
+        f"Matching view 1 of {folder.name} to views 2 to {len(files)}, {budget:,} keypoints",
         contenders,
         unit="image",
         count=len(files),
         rounds=1 if setting.quick else 2,
         accuracy=describe,
-        note="Time is extraction, Hessian-affine unless named. Thresholds are lowered for all, to fill a "
-        f"budget of {BUDGET:,} keypoints. A match passes the ratio test at {RATIO}, and is correct within "
+        note="Time is extraction, Hessian-affine unless named. Thresholds are lowered for all, to fill the "
+        f"budget. A match passes the ratio test at {RATIO}, and is correct within "
         f"{TOLERANCE:g} pixels; a place counts once.",
     )
 
 
-def _opencv(file: Path) -> View:
+def _opencv(job: tuple[Path, int]) -> View:
+    file, budget = job
     # Without the precise upscale, every point is a quarter of a pixel off.
-    sift = cv2.SIFT_create(BUDGET, contrastThreshold=OPENCV_THRESHOLD, enable_precise_upscale=True)
+    sift = cv2.SIFT_create(budget, contrastThreshold=OPENCV_THRESHOLD, enable_precise_upscale=True)
     points, descriptors = sift.detectAndCompute(cv2.imread(str(file), cv2.IMREAD_GRAYSCALE), None)
     return cv2.KeyPoint_convert(points), descriptors.astype(np.uint8)
 
