@@ -3,9 +3,11 @@
 import gc
 import io
 import os
+import signal
 import sqlite3
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from tensorret.cli.arguments import parse_arguments
 from tensorret.cli.usage import help_text
@@ -23,7 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     progress.show()
     try:
-        _run(sys.argv[1:] if argv is None else argv, own_process=argv is None)
+        with _interruptible() if argv is None else nullcontext():
+            _run(sys.argv[1:] if argv is None else argv, own_process=argv is None)
         sys.stdout.flush()
     except TensorretError as error:
         return _fail(str(error))
@@ -41,6 +44,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         progress.show(False)
     return 0
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ctrl-C stays Ctrl-C, even where a library turns it into an error of its own, as torch can."""
+    pressed = False
+
+    def interrupt(number: int, frame: object) -> None:
+        nonlocal pressed
+        pressed = True
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    except Exception:
+        if pressed:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def _run(argv: Sequence[str], own_process: bool) -> None:
