@@ -81,3 +81,8 @@ def test_an_untrusted_spec_imports_no_outside_module(tmp_path, monkeypatch):
     with pytest.raises(TensorretError, match="Import that module first"):
         build_method("stored", {"stage": {"_target_": "outside_stage.Stage"}}, trusted=False)
     assert "outside_stage" not in sys.modules
+
+
+def test_a_field_that_no_stage_writes_is_named():
+    with pytest.raises(TensorretError, match="'verify' reads bisift"):
+        load_method("copy", {"local": {"codes": []}})

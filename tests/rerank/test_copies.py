@@ -203,3 +203,12 @@ def test_more_copies_than_the_depth(originals):
 
 def test_three_different_lines():
     assert matches(collected(COPY, {"first": page(0, 3)}), [page(1, 3)]) == [[]]
+
+
+def test_upright_keypoints_still_find_a_mirrored_copy(originals):
+    method = load_method("copy", {"local": {"upright": True}})
+    collection = collected(method, {name: originals[name] for name in EDITED})
+    ranking = collection.search(extracted(method, [edit("mirror", originals["coffee"])]), 1)
+    assert collection.names[ranking.ids[0]] == "coffee"
+    assert ranking.evidence["is_match"].item() and ranking.evidence["mirrored"].item()
+    assert ranking.evidence["inliers"].item() > 100
