@@ -86,3 +86,7 @@ def test_an_untrusted_spec_imports_no_outside_module(tmp_path, monkeypatch):
 def test_a_field_that_no_stage_writes_is_named():
     with pytest.raises(TensorretError, match="'verify' reads bisift"):
         load_method("copy", {"local": {"codes": []}})
+    spec = spec_of(load_method("copy"))
+    spec["local"]["codes"] = []
+    with pytest.raises(TensorretError, match="'verify' reads bisift"):
+        build_method("copy", spec)  # as the command line and a stored index do

@@ -58,16 +58,7 @@ def load_method(name: str, settings: Spec | None = None, folders: Sequence[Path]
         settings: Changes by stage, such as `{"local": {"upright": True}}`.
         folders: Config folders of the user's own.
     """
-    from tensorret.core.features import BASE_FIELDS
-
-    method = build_method(name, with_settings(read_spec(name, folders), settings or {}))
-    written = {*BASE_FIELDS, *(field for stage in method.stages.values() for field in stage.writes)}
-    for stage_name, stage in method.stages.items():
-        if missing := [field for field in stage.reads if field not in written]:
-            raise TensorretError(
-                f"Stage '{stage_name}' reads {', '.join(missing)}, which no stage of {name} writes."
-            )
-    return method
+    return build_method(name, with_settings(read_spec(name, folders), settings or {}))
 
 
 def with_settings(spec: Spec, settings: Spec) -> Spec:
@@ -82,9 +73,17 @@ def with_settings(spec: Spec, settings: Spec) -> Spec:
 
 def build_method(name: str, spec: Spec, *, trusted: bool = True) -> Method:
     """Instantiate a spec. One that is not `trusted`, such as an index's, imports no outside module."""
+    from tensorret.core.features import BASE_FIELDS
     from tensorret.core.stages import Method
 
-    return Method(name, {stage: _build_stage(stage, dict(values), trusted) for stage, values in spec.items()})
+    method = Method(name, {stage: _build_stage(stage, dict(v), trusted) for stage, v in spec.items()})
+    written = {*BASE_FIELDS, *(field for stage in method.stages.values() for field in stage.writes)}
+    for stage_name, stage in method.stages.items():
+        if missing := [field for field in stage.reads if field not in written]:
+            raise TensorretError(
+                f"Stage '{stage_name}' reads {', '.join(missing)}, which no stage of {name} writes."
+            )
+    return method
 
 
 def spec_of(method: Method) -> Spec:

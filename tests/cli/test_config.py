@@ -156,7 +156,9 @@ def test_help_names_every_key_of_a_command(command):
 
 def test_a_users_folder_needs_no_primary_config_and_may_hold_a_stage():
     write("conf/experiment/own.yaml", "defaults: [cbcd]\nmethod: tiny\n")
-    write("conf/method/tiny.yaml", "near: {_target_: stage_beside_config.Near, field: gist}\n")
+    write(
+        "conf/method/tiny.yaml", "defaults: [gist]\nnear: {_target_: stage_beside_config.Near, field: gist}\n"
+    )
     write("conf/stage_beside_config.py", "from tensorret.retrieve.vectors import NearestVectors as Near\n")
     (method,) = one("experiment=own", "--config-dir=conf").rows()
     assert (method.name, method.stages["near"].field) == ("tiny", "gist")
