@@ -21,7 +21,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from tensorret.collection import Collection
-from tensorret.core.features import Features, Tensors
+from tensorret.core.features import Features, Tensors, cat_tensors
 from tensorret.core.ranking import Ranking
 from tensorret.data.edits import Props, crop, jpeg, thumbnail
 from tensorret.data.edits_overlays import OVERLAYS, screenshot
@@ -87,11 +87,7 @@ def examples(queries: Features, images: Features, truth: Tensor) -> Tensors:
         if len(pairs):
             rows, found = verdict.figures(*laid_out(queries, images, pairs, transforms))
             parts += [found | {"copy": truth[pairs[rows, 0]] == pairs[rows, 1]}] if found else []
-    return joined(parts)
-
-
-def joined(parts: list[Tensors]) -> Tensors:
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+    return cat_tensors(parts)
 
 
 def from_generated_set(photos: list[Path]) -> Tensors:
@@ -183,7 +179,7 @@ def from_pages() -> Tensors:
         first, second, _ = laid_out(queries, images, pairs, same := torch.eye(3).expand(PAGES, 3, 3))
         rows, found = verdict.figures(first, second, same)
         parts.append(found | {"copy": torch.tensor(inked)[rows] & (pages is originals)})
-    return joined(parts)
+    return cat_tensors(parts)
 
 
 def network(values: Tensor, labels: Tensor, seed: int) -> Tensors:
@@ -223,7 +219,7 @@ def main() -> None:
     folders = [list(find_images(folder).images.values()) for folder in parser.parse_args().folders]
     parts = [from_generated_set(photos) for photos in folders]
     parts += [from_filters(photos, seed) for photos in folders for seed in range(3)]
-    data = joined([*parts, from_shared_overlays(folders[0]), from_bursts(folders[0]), from_pages()])
+    data = cat_tensors([*parts, from_shared_overlays(folders[0]), from_bursts(folders[0]), from_pages()])
     lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in fitted(data).items()]
     verdict.CALIBRATION.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
     print(f"Fitted to {int(data['copy'].sum()):,} copies among {len(data['copy']):,} pairs.")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tensorret.core.devices import map_batches, memory_budget
-from tensorret.core.features import BASE_FIELDS, Features, Segment, Tensors
+from tensorret.core.features import BASE_FIELDS, Features, Segment, Tensors, cat_tensors
 from tensorret.core.progress import track
 from tensorret.core.ragged import Ragged
 from tensorret.core.ranking import Ranking
@@ -203,10 +203,10 @@ class Collection(SegmentReader):
 
         examined, parts, wanted, start = [], [], places < depth, 0
         while len(rows := wanted.nonzero()[:, 0]):
-            examined.append(
-                rows := rows[ranking.ids[rows].argsort(stable=True)]
-            )  # each image is read about once
-            parts += (scored := score(rows))
+            rows = rows[ranking.ids[rows].argsort(stable=True)]  # so that each image is read about once
+            scored = score(rows)
+            examined.append(rows)
+            parts += scored
             if not scorer.conclusive:
                 break
             hits = torch.cat([part.evidence["is_match"] for part in scored]).long()
@@ -215,7 +215,7 @@ class Collection(SegmentReader):
             wanted = going[pairs[:, 0]] & (places >= start) & (places < depth)
         if scorer.conclusive:
             ranking = replace(ranking, scores=torch.zeros_like(ranking.scores))
-        evidence = {key: torch.cat([part.evidence[key] for part in parts]) for key in parts[0].evidence}
+        evidence = cat_tensors([part.evidence for part in parts])
         return ranking.rescored(torch.cat(examined), torch.cat([part.scores for part in parts]), evidence)
 
     def _derive_shards(self) -> None:

@@ -20,6 +20,11 @@ BASE_FIELDS = ("region", "digest")
 """Fields that every image has, one row each: its `Box` as [4] float32 and its content hash as [16] uint8."""
 
 
+def cat_tensors(parts: Sequence[Tensors]) -> Tensors:
+    """Join the tensors of each name along their first axis."""
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]} if parts else {}
+
+
 @dataclass(frozen=True)
 class Picture:
     """A decoded image, or a part of one, at working size.

@@ -22,6 +22,18 @@ def rows_of(starts: Tensor, counts: Tensor) -> Tensor:
     return shifts.add_(torch.arange(total, device=starts.device))
 
 
+def order_by_group(groups: Tensor, scores: Tensor) -> Tensor:
+    """The order of [T] rows by rising group and, within one, falling score. Ties keep their order."""
+    order = scores.argsort(descending=True, stable=True)
+    return order[groups[order].argsort(stable=True)]
+
+
+def best_of_groups(groups: Tensor, scores: Tensor) -> Tensor:
+    """The first row of each group in `order_by_group`. Groups are integers from 0."""
+    order = order_by_group(groups, scores)
+    return order[groups[order].diff(prepend=order.new_full((1,), -1)) != 0]
+
+
 @dataclass(frozen=True)
 class Ragged:
     """B groups of rows. Group i is `values[offsets[i]:offsets[i + 1]]` and may be empty.

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from tensorret.core.features import Tensors
-from tensorret.core.ragged import Ragged, offsets_of
+from tensorret.core.features import Tensors, cat_tensors
+from tensorret.core.ragged import Ragged, offsets_of, order_by_group
 
 
 def blank(like: Tensor, rows: int) -> Tensor:
@@ -62,7 +62,7 @@ class Ranking:
             torch.cat([part.ids for part in parts]),
             torch.cat([part.scores for part in parts]),
             offsets_of(torch.cat([part.offsets.diff() for part in parts])),
-            {name: torch.cat([part.evidence[name] for part in parts]) for name in parts[0].evidence},
+            cat_tensors([part.evidence for part in parts]),
         )
 
     def __len__(self) -> int:
@@ -91,8 +91,7 @@ class Ranking:
             merged[name] = merged.get(name, blank(values, len(self.ids))).index_copy(0, rows, values)
         scores = scores.float()
         keys = torch.full_like(self.scores, -torch.inf).index_copy(0, rows, scores)
-        order = keys.argsort(descending=True, stable=True)
-        order = order[self.lists.owners()[order].argsort(stable=True)]
+        order = order_by_group(self.lists.owners(), keys)
         updated = Ranking(self.ids, self.scores.index_copy(0, rows, scores), self.offsets, merged)
         return updated._rows(order, self.offsets)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from tensorret.core.devices import in_batches, memory_budget
 from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Picture
-from tensorret.core.ragged import Ragged
+from tensorret.core.ragged import Ragged, order_by_group
 from tensorret.core.stages import Extractor
 from tensorret.core.threads import parallel_map
 from tensorret.extract.binary import binarize, binarize_cells, is_left_handed, mirror
@@ -139,8 +139,7 @@ class LocalFeatures(Extractor):
         images, spacing = images.long(), torch.exp2(octaves)
         scales = self._widening * BASE_BLUR * torch.exp2(level / STEPS) * spacing
         order = (octaves < space.depths[images]).nonzero()[:, 0]
-        order = order[(contrast * scales**self.scale_bias)[order].argsort(descending=True, stable=True)]
-        order = order[images[order].argsort(stable=True)]
+        order = order[order_by_group(images[order], (contrast * scales**self.scale_bias)[order])]
         order = order[_places(images[order], len(space.depths)) < SPARE * self.keypoints + 8]
         zero, scales, spacing = torch.zeros_like(x[order]), scales[order], spacing[order]
         frames = torch.stack([scales, zero, x[order] * spacing, zero, scales, y[order] * spacing], dim=1)

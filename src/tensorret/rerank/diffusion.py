@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Tensors
-from tensorret.core.ragged import Ragged, rows_of
+from tensorret.core.ragged import Ragged, best_of_groups, rows_of
 from tensorret.core.ranking import Ranking
 from tensorret.core.stages import Refiner, Searchable
 from tensorret.rerank.geometry import project
@@ -113,10 +113,8 @@ class Diffusion(Refiner):
             steps.append((nodes[origins], targets, used, shares))
 
             passed = trust[origins].minimum(_strength(edges.inliers[used]) * shares)
-            order = (~seen[targets]).nonzero()[:, 0]
-            order = order[passed[order].argsort(descending=True, stable=True)]
-            order = order[targets[order].argsort(stable=True)]
-            order = order[targets[order].diff(prepend=order.new_full((1,), -1)) != 0]
+            new = (~seen[targets]).nonzero()[:, 0]
+            order = new[best_of_groups(targets[new], passed[new])]
             nodes, trust, links = targets[order], passed[order], used[order]
             boxes = _mapped(edges.transforms[links], region[order])
         sources, targets, used, shares = (torch.cat(column) for column in zip(*steps, strict=True))

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from tensorret.core.errors import TensorretError
-from tensorret.core.features import Tensors
+from tensorret.core.features import Tensors, cat_tensors
 from tensorret.core.progress import track
+from tensorret.core.ragged import best_of_groups
 from tensorret.core.ranking import Ranking, lookup
 from tensorret.core.stages import Searchable
 
@@ -45,7 +46,7 @@ def extend_graph(collection: Searchable, previous: Tensors | None, neighbours: i
             ends = keys[torch.stack([ids[found.lists.owners()], found.ids], dim=1)]
             parts.append({"ends": ends} | {name: found.evidence[name] for name in _EVIDENCE})
             advance(len(ids))
-    return {"keys": keys} | {name: torch.cat([part[name] for part in parts]) for name in (parts or [{}])[0]}
+    return {"keys": keys} | cat_tensors(parts)
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,7 @@ class Edges:
         ends = lookup(keys, graph["ends"])
         sources, targets = torch.cat([ends, ends.flip(1)]).unbind(1)
         inliers = graph["inliers"].repeat(2)
-        order = inliers.argsort(descending=True, stable=True)
-        order = order[(sources << 32 | targets)[order].argsort(stable=True)]
-        order = order[(sources << 32 | targets)[order].diff(prepend=order.new_full((1,), -1)) != 0]
+        order = best_of_groups(sources << 32 | targets, inliers)
         return cls(
             torch.searchsorted(sources[order], torch.arange(len(keys) + 1, device=keys.device)),
             targets[order],

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tensorret.core.devices import in_batches, memory_budget
-from tensorret.core.features import Tensors
+from tensorret.core.features import Tensors, cat_tensors
 from tensorret.rerank.agreement import SIDE, Windows, measure
 from tensorret.rerank.alignment import halved, overlay
 from tensorret.rerank.geometry import determinants
@@ -45,15 +45,14 @@ def figures(first: Tensor, second: Tensor, transforms: Tensor) -> tuple[Tensor, 
         return measure(overlay(first[rows[part]], second[rows[part]], transforms[rows[part]], SIDE, STEPS))
 
     with torch.autocast(transforms.device.type, enabled=False):
-        rows = (torch.cat(list(in_batches(glance, len(transforms), 4 * size))) > GLANCE_AGREEMENT).nonzero()[
-            :, 0
-        ]
+        agreement = torch.cat(list(in_batches(glance, len(transforms), 4 * size)))
+        rows = (agreement > GLANCE_AGREEMENT).nonzero()[:, 0]
         parts = list(in_batches(inspect, len(rows), size))
     if not parts:
         return rows, {}
     scale = determinants(transforms[rows, :2, :2].flatten(1)).abs().sqrt().clamp(min=1)
     tilt = (transforms[rows, 2, :2].norm(dim=1) / scale + 0.002).log()  # most edits add no perspective
-    return rows, {name: torch.cat([part[name] for part in parts]) for name in parts[0]} | {"tilt": tilt}
+    return rows, cat_tensors(parts) | {"tilt": tilt}
 
 
 def judge(values: Tensor, model: Tensors) -> Tensor:

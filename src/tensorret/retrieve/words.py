@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tensorret.core.errors import TensorretError
 from tensorret.core.features import Tensors
-from tensorret.core.ragged import Ragged
+from tensorret.core.ragged import Ragged, offsets_of
 from tensorret.core.stages import Retriever, Source
 from tensorret.learn.kmeans import Vocabulary
 from tensorret.ops.descriptors import root_sift
@@ -74,7 +74,7 @@ class WordRetriever(Retriever):
     @staticmethod
     def inverse_norms(words: Ragged, squares: Tensor) -> Tensor:
         """[B] one over the root of each image's sum of [T] integers."""
-        sums = torch.nn.functional.pad(squares.cumsum(0), (1, 0))[words.offsets].diff()
+        sums = offsets_of(squares)[words.offsets].diff()
         return sums.clamp(min=1).float().rsqrt()
 
     def _sample(self, source: Source) -> Ragged:
