@@ -12,7 +12,7 @@ import triton
 from torch.nn import functional as F
 
 from tensorret.core.features import Picture
-from tensorret.extract import local
+from tensorret.extract import stacks
 from tensorret.extract.local import LocalFeatures
 from tensorret.ops import backend, keypoints, patches, scale_space, top2
 from tensorret.ops.backend import use_backend
@@ -180,7 +180,7 @@ def test_the_extractor_on_the_kernels(monkeypatch):
     extractor = LocalFeatures(keypoints=3, threshold=0.5, min_scale=1.5)
     expected = extractor.extract(pictures, DEVICE)
     if INTERPRETED:
-        for module in (backend, local):  # the extractor then takes one batch, as on a GPU
+        for module in (backend, stacks):  # the extractor then takes one batch, as on a GPU
             monkeypatch.setattr(module, "kernel_module", lambda device: "cuda")
         for module in (keypoints_cuda, scale_space_cuda):
             monkeypatch.setattr(module, "TILE", (64, 64))

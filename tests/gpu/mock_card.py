@@ -1,14 +1,16 @@
 """A stand-in for a CUDA card, which computes on the CPU.
 
 Tensors on it say that they are on `cuda:0`, so the product takes its CUDA branches. It refuses what CUDA
-refuses, and counts the times that the host would wait. It is too old for Triton, so the torch forms run.
+refuses, and what would race between streams. It counts launches, bytes moved and the times that the host
+would wait. It is too old for Triton, so the torch forms run.
 """
 
 import contextlib
 import sys
+import threading
 import traceback
 from collections import Counter
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from unittest import mock
 
@@ -30,6 +32,11 @@ def on_card(tensor):
     return tensor.__dict__.get("on_card", False)
 
 
+def memory_of(tensor):
+    """The notes that a tensor shares with its views."""
+    return (tensor if tensor._base is None else tensor._base).__dict__
+
+
 def tensors_in(value):
     if isinstance(value, Tensor):
         return [value]
@@ -44,9 +51,29 @@ def as_tf32(value):
     return ((value.contiguous().view(torch.int32) + 0x1000) & -0x2000).view(torch.float32)
 
 
+class Stream:
+    """Attributes:
+    clock: Operations queued so far. An event is a stream with its clock.
+    awaited: The latest event of each other stream that this one has waited for.
+    """
+
+    device = CUDA
+
+    def __init__(self, device=None):
+        self.clock, self.awaited = 0, Counter()
+
+    def record_event(self):
+        return self, self.clock
+
+    def wait_event(self, event):
+        self.awaited[event[0]] = max(self.awaited[event[0]], event[1])
+
+
 class Card(TorchFunctionMode):
     """Attributes:
     waits: Host synchronisations, by the line of the product that caused them.
+    launches: Operations on the card, views included, likewise.
+    traffic: Bytes that went `up`, `up beside` the computing stream, and `down`.
     operations: The name and first type of each operation that ran on the card.
     largest: Bytes. A larger result runs out of memory, and is counted in `refusals`.
     tf32: Round the factors of float32 products as tensor cores do.
@@ -55,16 +82,34 @@ class Card(TorchFunctionMode):
     def __init__(self, largest=None, tf32=False):
         super().__init__()
         self.waits, self.operations, self.refusals = Counter(), set(), 0
+        self.launches, self.traffic = Counter(), Counter()
         self.largest, self.tf32 = largest, tf32
+        self._computing, self._thread = Stream(), threading.local()
+
+    def current_stream(self, device=None):
+        return getattr(self._thread, "stream", self._computing)
+
+    @contextlib.contextmanager
+    def stream(self, stream):
+        before, self._thread.stream = self.current_stream(), stream
+        try:
+            yield
+        finally:
+            self._thread.stream = before
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, dict(kwargs or {})
         if name in ("__get__", "__set__"):
             return self._attribute(function, args)
+        given = tensors_in([args, list(kwargs.values())])
+        if inside := any(map(on_card, given)):
+            self._queue(name, given)
         if name in ("to", "cpu", "cuda"):
             return self._move(name, args, kwargs)
-        given = tensors_in([args, list(kwargs.values())])
-        inside = any(map(on_card, given))
+        if name == "pin_memory":
+            function, kwargs = lambda tensor: tensor.clone(), {"pin_memory": True}
+        if name == "copy_" and on_card(args[0]) != on_card(args[1]):
+            self._transfer(args[1], kwargs)
         if inside:
             self._check(name, args, kwargs, given)
         if kwargs.get("device") is not None:
@@ -103,15 +148,36 @@ class Card(TorchFunctionMode):
             elif isinstance(option, torch.dtype):
                 dtype = option
         moves = target != on_card(tensor)
-        if moves and not (kwargs.get("non_blocking") and getattr(tensor, "pinned", False)):
-            self._wait()
+        if moves:
+            self._transfer(tensor, kwargs)
         return self._place(tensor.to(dtype, copy=moves), target)
+
+    def _transfer(self, source, options):
+        beside = self.current_stream() is not self._computing
+        self.traffic["down" if on_card(source) else "up beside" if beside else "up"] += source.nbytes
+        if not (options.get("non_blocking") and memory_of(source).get("pinned")):
+            self._wait()
+
+    def _queue(self, name, tensors):
+        stream = self.current_stream()
+        stream.clock += 1
+        self.launches[_caller()] += 1
+        for memory in (memory_of(tensor) for tensor in tensors if on_card(tensor)):
+            if (owner := memory.get("stream", stream)) is stream:
+                memory["busy until"] = stream.clock
+            elif stream.awaited[owner] < memory["busy until"]:
+                raise RuntimeError(f"{name} does not wait for another stream's work on its input.")
+            elif stream not in memory["users"]:
+                raise RuntimeError(f"{name} reads memory that another stream could reuse meanwhile.")
 
     def _place(self, tensor, inside):
         if inside and self.largest and tensor._base is None and tensor.nbytes > self.largest:
             self.refusals += 1
             raise torch.OutOfMemoryError(f"Tried to allocate {tensor.nbytes} bytes.")
         tensor.on_card = inside
+        if inside and "stream" not in (memory := memory_of(tensor)):
+            stream = self.current_stream()
+            memory.update({"stream": stream, "busy until": stream.clock, "users": set()})
         return tensor
 
     def _check(self, name, args, kwargs, given):
@@ -136,14 +202,19 @@ class Card(TorchFunctionMode):
         elif name == "repeat_interleave":
             if "output_size" not in kwargs and isinstance(args[-1], Tensor):
                 self._wait()
-        elif host or name in READS | SIZED_BY_DATA:
+        elif (host and name != "copy_") or name in READS | SIZED_BY_DATA:
             self._wait()
 
     def _wait(self):
-        frames = ((Path(frame.f_code.co_filename), line) for frame, line in traceback.walk_stack(None))
-        self.waits[
-            next((f"{p.parent.name}/{p.name}:{n}" for p, n in frames if "tensorret" in p.parts), "")
-        ] += 1
+        self.waits[_caller()] += 1
+
+
+def _caller():
+    """The innermost line of the product that is running."""
+    for frame, line in traceback.walk_stack(None):
+        if frame.f_globals["__name__"].startswith("tensorret."):
+            return f"{frame.f_globals['__name__']}:{line}"
+    return ""
 
 
 @contextlib.contextmanager
@@ -163,12 +234,25 @@ def mock_card(memory=8 << 30, **options):
     }
     _forget_cached_tensors()
     replies = {name: lambda *_, answer=answer, **__: answer for name, answer in answers.items()}
-    replies["device"] = contextlib.nullcontext
+    card = Card(**options)
+    replies |= {"device": contextlib.nullcontext, "synchronize": lambda device=None: None}
+    replies |= {"Stream": Stream, "stream": card.stream, "current_stream": card.current_stream}
+
+    class Decoders(ThreadPoolExecutor):
+        def submit(self, work, *arguments):
+            def with_card():
+                with card:
+                    return work(*arguments)
+
+            return super().submit(with_card)
+
     with (
         mock.patch.multiple(torch.cuda, **replies),
+        mock.patch.object(Tensor, "record_stream", lambda self, user: memory_of(self)["users"].add(user)),
         mock.patch("tensorret.ops.backend._runs_triton", lambda device: False),
-        mock.patch.object(torch, "get_num_threads", lambda: 1),  # the stand-in exists in this thread only
-        Card(**options) as card,
+        mock.patch.object(torch, "get_num_threads", lambda: 1),  # the stand-in exists in this thread only,
+        mock.patch("tensorret.extraction.ThreadPoolExecutor", Decoders),  # and in these
+        card,
     ):
         try:
             yield card

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from tensorret.core.transfers import moved
+
 
 def offsets_of(counts: Tensor) -> Tensor:
     """Turn [B] group sizes into [B + 1] boundaries."""
@@ -99,7 +101,7 @@ class Ragged:
 
     def take(self, groups: Tensor) -> Ragged:
         """The given groups, in the given order."""
-        groups = groups.to(self.offsets.device)
+        groups = moved(groups, self.offsets.device)
         counts = self.counts[groups]
         return Ragged.from_counts(self.values.index_select(0, rows_of(self.offsets[groups], counts)), counts)
 
@@ -116,4 +118,4 @@ class Ragged:
         return values, mask
 
     def to(self, device: torch.device | str) -> Ragged:
-        return Ragged(self.values.to(device), self.offsets.to(device))
+        return Ragged(moved(self.values, device), moved(self.offsets, device))

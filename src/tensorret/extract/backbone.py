@@ -16,7 +16,8 @@ from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Picture
 from tensorret.core.ragged import Ragged
 from tensorret.core.stages import Extractor
-from tensorret.extract.upload import upload
+from tensorret.core.transfers import moved
+from tensorret.extract.stacks import RESIZE_BYTES, Stack, map_stacks, padded_area
 
 BATCH_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 24}
 
@@ -49,32 +50,44 @@ class Backbone(Extractor):
         network = _load(self.model, device)
         # A transformer takes whole patches, and a convolutional network halves five times.
         step = getattr(getattr(network, "patch_embed", None), "patch_size", (32,))[0]
-        by_shape = defaultdict(list)
-        for i, picture in enumerate(pictures):
-            sides = picture.pixels.shape[1:]
-            shape = tuple(max(1, round(side * self.max_side / max(sides) / step)) * step for side in sides)
-            by_shape[shape].append(i)
-        parts = [self._embed(network, [pictures[i] for i in ids], s, device) for s, ids in by_shape.items()]
-        order = torch.tensor([i for ids in by_shape.values() for i in ids], device=device)
-        return Features({"backbone": Ragged.one_each(F.normalize(torch.cat(parts))[order.argsort()])})
+        area = max(padded_area(pictures), self.max_side**2)
+        stacks = map_stacks(lambda stack: self._resized(stack, step), pictures, device, RESIZE_BYTES * area)
+        groups, order = _by_size(stacks)
+        vectors = F.normalize(torch.cat([self._embed(network, group) for group in groups]))
+        return Features({"backbone": Ragged.one_each(vectors[moved(order.argsort(), device)])})
 
-    def _embed(
-        self, network: Any, pictures: Sequence[Picture], shape: tuple[int, ...], device: torch.device
-    ) -> Tensor:
-        """[B, D] outputs for pictures that are all resized to one shape."""
+    def _resized(self, stack: Stack, step: int) -> Stack:
+        def whole_steps(side: int, longest: int) -> int:
+            return max(1, round(side * self.max_side / longest / step)) * step
+
+        targets = [(whole_steps(w, max(w, h)), whole_steps(h, max(w, h))) for w, h in stack.sizes]
+        return stack.cast(torch.float32).resized(targets, cubic=True)
+
+    def _embed(self, network: Any, pixels: Tensor) -> Tensor:
+        """[B, D] outputs for [B, 3, H, W] pixels."""
+        device = pixels.device
         mean, deviation = (_levels(tuple(network.pretrained_cfg[key]), device) for key in ("mean", "std"))
 
         def embed(part: slice) -> Tensor:
-            resized = [
-                F.interpolate(pixels[None].float(), shape, mode="bicubic", antialias=True)
-                for pixels in upload([picture.pixels for picture in pictures[part]], device)
-            ]
-            batch = (torch.cat(resized) - mean) / deviation
+            batch = (pixels[part] - mean) / deviation
             with torch.autocast(device.type, torch.bfloat16, enabled=self.bfloat16 and _has_bfloat16(device)):
                 return network.forward_head(network.forward_features(batch), pre_logits=True).float()
 
-        size = BATCH_PIXELS[device.type] // (shape[0] * shape[1])
-        return torch.cat(list(in_batches(embed, len(pictures), size)))
+        size = BATCH_PIXELS[device.type] // pixels.shape[2:].numel()
+        return torch.cat(list(in_batches(embed, len(pixels), size)))
+
+
+def _by_size(stacks: Sequence[Stack]) -> tuple[list[Tensor], Tensor]:
+    """The pictures of each size without their padding, and [B] the place that each had in the stacks."""
+    pixels, places, start = defaultdict(list), defaultdict(list), 0
+    for stack in stacks:
+        for width, height in dict.fromkeys(stack.sizes):
+            rows = torch.tensor([row for row, size in enumerate(stack.sizes) if size == (width, height)])
+            pixels[width, height].append(stack.pixels[moved(rows, stack.pixels.device), :, :height, :width])
+            places[width, height].append(start + rows)
+        start += len(stack)
+    order = torch.cat([rows for parts in places.values() for rows in parts])
+    return [torch.cat(parts) for parts in pixels.values()], order
 
 
 @functools.cache

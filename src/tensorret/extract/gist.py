@@ -14,7 +14,7 @@ from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Picture
 from tensorret.core.ragged import Ragged
 from tensorret.core.stages import Extractor
-from tensorret.extract.resize import squares
+from tensorret.extract.stacks import squares
 
 ORIENTATIONS = 8
 BLOCKS = 4
@@ -48,7 +48,7 @@ class Gist(Extractor):
         return ("gist",)
 
     def extract(self, pictures: Sequence[Picture], device: torch.device) -> Features:
-        grey = squares(pictures, self.side, device).mean(dim=1)
+        grey = squares(pictures, self.side, device, torch.float32).mean(dim=1)
         # A blank picture has no response. The floor gives it a direction, so that it finds other blanks.
         return Features({"gist": Ragged.one_each(F.normalize(gist(grey).clamp(min=1e-4)))})
 

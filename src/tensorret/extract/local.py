@@ -8,15 +8,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from tensorret.core.devices import in_batches, memory_budget
 from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Picture
 from tensorret.core.ragged import Ragged, order_by_group
 from tensorret.core.stages import Extractor
-from tensorret.core.threads import parallel_map
 from tensorret.extract.binary import binarize, binarize_cells, is_left_handed, mirror
-from tensorret.extract.upload import stack_pixels
-from tensorret.ops.backend import kernel_module
+from tensorret.extract.resize import scaled_size
+from tensorret.extract.stacks import Stack, map_stacks, padded_area
 from tensorret.ops.keypoints import INTEGRATION, find_keypoints
 from tensorret.ops.patches import PATCH, adapt_shapes, compose, describe, orientations
 from tensorret.ops.scale_space import BASE_BLUR, STEPS, ScaleSpace
@@ -76,24 +74,18 @@ class LocalFeatures(Extractor):
         return INTEGRATION if self.response == "harris" else 1
 
     def extract(self, pictures: Sequence[Picture], device: torch.device) -> Features:
-        if kernel_module(device) == "cpu":  # one image a thread keeps its scale space in cache
-            return Features.cat(parallel_map(lambda picture: self._extract([picture], device), pictures))
-        height, width = (max(picture.pixels.shape[axis] for picture in pictures) for axis in (1, 2))
-        size = memory_budget(device) // (BYTES_PER_PIXEL * max(height * width, self.min_side**2))
-        return Features.cat(
-            list(in_batches(lambda s: self._extract(pictures[s], device), len(pictures), size))
-        )
+        area = max(padded_area(pictures), self.min_side**2)
+        return Features.cat(map_stacks(self._extract, pictures, device, BYTES_PER_PIXEL * area))
 
-    def _extract(self, pictures: Sequence[Picture], device: torch.device) -> Features:
-        pixels = [self._enlarged(picture.pixels) for picture in pictures]
-        sizes = [(plane.shape[2], plane.shape[1]) for plane in pixels]
-        space = ScaleSpace.build(stack_pixels(pixels, device)[:, 0], sizes)
+    def _extract(self, stack: Stack) -> Features:
+        enlarged = [scaled_size(size, min(max(self.min_side / max(size), 1), 3)) for size in stack.sizes]
+        space = ScaleSpace.build(stack.resized(enlarged, cubic=True).pixels[:, 0], enlarged)
         images, frames, scales = self._detect(space)
 
         planes, windows = _in_planes(space, images, frames, scales * WINDOW_BLUR, WINDOW_STEP)
         shapes, converged = adapt_shapes(space.data, planes, windows)
         kept = converged.nonzero()[:, 0]
-        kept = kept[_places(images[kept], len(pictures)) < self.keypoints]
+        kept = kept[_places(images[kept], len(stack)) < self.keypoints]
         images, frames, scales, shapes = images[kept], frames[kept], scales[kept], shapes[kept]
         frames = compose(frames, shapes)
         if not self.upright:
@@ -111,21 +103,14 @@ class LocalFeatures(Extractor):
             sift = torch.where(flipped[:, None], mirror(sift), sift)
             frames[:, :, 1] *= torch.where(flipped, -1, 1)[:, None]
 
-        regions = torch.tensor([picture.region for picture in pictures], dtype=torch.float32, device=device)
+        regions = stack.region_table()
         frames[:, :, :2] *= REGION
         frames[:, :, 2] += 0.5  # from pixel centres to pixel corners
         frames *= ((regions[:, 2:] - regions[:, :2]) / space.sizes[0])[images, :, None]
         frames[:, :, 2] += regions[images, :2]
-        rows = Ragged.from_owners(sift, images, len(pictures))
+        rows = Ragged.from_owners(sift, images, len(stack))
         codes: dict[str, Ragged] = {name: rows.like(CODES[name](sift)) for name in self.codes}
         return Features({"sift": rows, "frames": rows.like(frames), **codes})
-
-    def _enlarged(self, pixels: Tensor) -> Tensor:
-        factor = min(self.min_side / max(pixels.shape), 3)
-        if factor <= 1:
-            return pixels
-        size = [round(side * factor) for side in pixels.shape[1:]]
-        return torch.nn.functional.interpolate(pixels[None], size, mode="bicubic", antialias=True)[0]
 
     def _detect(self, space: ScaleSpace) -> tuple[Tensor, Tensor, Tensor]:
         """The best candidates of each image: [T] images, [T, 2, 3] round frames of one scale, [T] scales."""

@@ -1,13 +1,7 @@
-"""Bringing pictures of any shape to one size."""
+"""Resizing one picture, and the sizes that resizing leads to."""
 
-from collections.abc import Sequence
-
-import torch
 from torch import Tensor
 from torch.nn import functional as F
-
-from tensorret.core.features import Picture
-from tensorret.extract.upload import upload
 
 
 def resized(pixels: Tensor, height: int, width: int) -> Tensor:
@@ -17,10 +11,9 @@ def resized(pixels: Tensor, height: int, width: int) -> Tensor:
 
 def scaled(pixels: Tensor, factor: float) -> Tensor:
     """[C, H, W] pixels times a factor, as float32 of at least 1×1."""
-    return resized(pixels, *(max(1, round(side * factor)) for side in pixels.shape[1:]))
+    return resized(pixels, *scaled_size((pixels.shape[1], pixels.shape[2]), factor))
 
 
-def squares(pictures: Sequence[Picture], side: int, device: torch.device) -> Tensor:
-    """[B, C, side, side] float32: every picture stretched to a square."""
-    uploaded = upload([picture.pixels for picture in pictures], device)
-    return torch.stack([resized(pixels, side, side) for pixels in uploaded])
+def scaled_size(size: tuple[int, int], factor: float) -> tuple[int, int]:
+    """Both sides times a factor, and at least 1."""
+    return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))

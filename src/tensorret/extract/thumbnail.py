@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
 from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Picture
 from tensorret.core.ragged import Ragged
 from tensorret.core.stages import Extractor
-from tensorret.core.threads import parallel_map
+from tensorret.extract.stacks import squares
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,12 +27,6 @@ class Thumbnail(Extractor):
         return ("thumbnail",)
 
     def extract(self, pictures: Sequence[Picture], device: torch.device) -> Features:
-        def squeezed(picture: Picture) -> Tensor:
-            size = (self.side, self.side)
-            return torch.nn.functional.interpolate(
-                picture.pixels[None], size, mode="bilinear", antialias=True
-            )[0]
-
         return Features(
-            {"thumbnail": Ragged.one_each(torch.cat(parallel_map(squeezed, pictures)).to(device))}
+            {"thumbnail": Ragged.one_each(squares(pictures, self.side, device, torch.uint8)[:, 0])}
         )

@@ -19,6 +19,7 @@ from tensorret.core.errors import unknown
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 BACKENDS = ("auto", "torch")
 
@@ -39,6 +40,11 @@ def use_backend(name: str) -> Iterator[None]:
             yield
     finally:
         _backend.reset(token)
+
+
+def with_backend(work: Callable[[T], R]) -> Callable[[T], R]:
+    """`work` under the present back end, whenever and on whichever rank it is called."""
+    return functools.partial(_under, _backend.get(), work)
 
 
 def kernel_module(device: torch.device) -> str | None:
@@ -63,6 +69,11 @@ def fused(torch_form: Callable[P, R]) -> Callable[P, R]:
         return (kernel or torch_form)(*args, **kwargs)
 
     return dispatch
+
+
+def _under(backend: str, work: Callable[[T], R], job: T) -> R:
+    with use_backend(backend):
+        return work(job)
 
 
 @functools.cache

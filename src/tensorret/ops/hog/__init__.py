@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tensorret.ops.backend import fused
+from tensorret.ops.padding import inside
 
 DIRECTIONS = 18
 TURN = -1e-4
@@ -14,11 +15,12 @@ otherwise fall to whichever one rounding picks."""
 
 
 @fused
-def cell_histograms(images: Tensor, cell: int, rows: int, columns: int) -> Tensor:
+def cell_histograms(images: Tensor, sizes: Tensor, cell: int, rows: int, columns: int) -> Tensor:
     """Each pixel's strongest channel votes for the nearest direction, bilinearly in the four nearest cells.
 
     Args:
         images: [B, C, H, W] float32. Pixels on the edge have no central difference and do not vote.
+        sizes: [B, 2] width and height of each image, without its padding.
 
     Returns:
         [B, rows, columns, 18] float32 sums of gradient magnitudes.
@@ -26,6 +28,7 @@ def cell_histograms(images: Tensor, cell: int, rows: int, columns: int) -> Tenso
     dx = images[..., 1:-1, 2:] - images[..., 1:-1, :-2]
     dy = images[..., 2:, 1:-1] - images[..., :-2, 1:-1]
     energy, channel = (dx * dx + dy * dy).max(dim=1, keepdim=True)
+    energy *= inside(sizes - 2, *energy.shape[2:])[:, None]
     angles = torch.atan2(dy.gather(1, channel), dx.gather(1, channel))
     directions = ((angles + TURN) * (DIRECTIONS / (2 * math.pi))).round().long() % DIRECTIONS
     votes = energy.new_zeros(len(images), DIRECTIONS, *energy.shape[2:]).scatter_(

@@ -13,19 +13,19 @@ _ANGLES = np.arange(HALF) * np.pi / HALF - TURN
 COS, SIN = np.cos(_ANGLES).astype(np.float32), np.sin(_ANGLES).astype(np.float32)
 
 
-def cell_histograms(images: Tensor, cell: int, rows: int, columns: int) -> Tensor:
-    pixels = images.contiguous().numpy()
+def cell_histograms(images: Tensor, sizes: Tensor, cell: int, rows: int, columns: int) -> Tensor:
+    pixels, own = images.contiguous().numpy(), sizes.contiguous().numpy()
     # A margin of cells takes the votes that fall outside, so that the loop has no bounds to check.
     height, width = (
         max(n, side // cell) + 3 for n, side in zip((rows, columns), pixels.shape[2:], strict=True)
     )
     out = np.zeros((len(pixels), height, width, DIRECTIONS), np.float32)
-    parallel_ranges(lambda start, end: _vote(pixels[start:end], cell, out[start:end]), len(pixels))
+    parallel_ranges(lambda a, b: _vote(pixels[a:b], own[a:b], cell, out[a:b]), len(pixels))
     return torch.from_numpy(out)[:, 1 : rows + 1, 1 : columns + 1]
 
 
 @numba.njit(nogil=True, cache=True)
-def _vote(images: np.ndarray, cell: int, out: np.ndarray) -> None:
+def _vote(images: np.ndarray, sizes: np.ndarray, cell: int, out: np.ndarray) -> None:
     _, channels, height, width = images.shape
     count = width - 2
     places = (np.arange(1, width - 1) + 0.5) / cell + 0.5
@@ -35,7 +35,7 @@ def _vote(images: np.ndarray, cell: int, out: np.ndarray) -> None:
     energy, directions = np.empty(count, np.float32), np.empty(count, np.uint32)
     line = np.empty(out.shape[2:], np.float32)
     for b in range(len(images)):
-        for y in range(1, height - 1):
+        for y in range(1, min(height, sizes[b, 1]) - 1):
             energy[:] = -1
             for c in range(channels):
                 above, below = images[b, c, y - 1, 1:], images[b, c, y + 1, 1:]
@@ -54,7 +54,7 @@ def _vote(images: np.ndarray, cell: int, out: np.ndarray) -> None:
                     best = max(best, abs(along))
                 directions[x], energy[x] = direction, np.sqrt(energy[x])
             line[:] = 0
-            for x in range(count):
+            for x in range(min(count, sizes[b, 0] - 2)):
                 share = energy[x] * rights[x]
                 line[lefts[x], directions[x]] += energy[x] - share
                 line[lefts[x] + np.uint32(1), directions[x]] += share

@@ -5,7 +5,8 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d, pad
 
 from tensorret.ops.backend import fused
-from tensorret.ops.scale_space import STEPS, blur, edge_padded, level_blur
+from tensorret.ops.padding import edge_padded
+from tensorret.ops.scale_space import STEPS, blur, level_blur
 
 HARRIS_K = 0.05
 INTEGRATION = 1.4  # Harris's integration scale, over the scale of its derivatives

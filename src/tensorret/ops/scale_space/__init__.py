@@ -14,7 +14,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from tensorret.core.transfers import moved
 from tensorret.ops.backend import fused
+from tensorret.ops.padding import edge_padded
 
 STEPS = 3  # levels from one octave to the next
 LEVELS = STEPS + 2  # each searched level needs one below and one above
@@ -34,17 +36,6 @@ def gaussian_taps(sigma: float) -> tuple[float, ...]:
     """The centre tap and one side of a normalised Gaussian, out to 3σ."""
     taps = [math.exp(-0.5 * (offset / sigma) ** 2) for offset in range(math.ceil(3 * sigma) + 1)]
     return tuple(tap / (2 * sum(taps) - 1) for tap in taps)
-
-
-def edge_padded(planes: Tensor, sizes: Tensor, margin: int) -> Tensor:
-    """[B, H + 2·margin, W + 2·margin], where each image's edge fills its margin and its padding."""
-    count, height, width = planes.shape
-    rows, columns = (
-        torch.arange(-margin, side + margin, device=planes.device).clamp(min=0).minimum(limit[:, None] - 1)
-        for side, limit in ((height, sizes[:, 1]), (width, sizes[:, 0]))
-    )
-    planes = planes.gather(1, rows[:, :, None].expand(count, -1, width))
-    return planes.gather(2, columns[:, None, :].expand(count, rows.shape[1], -1))
 
 
 @fused
@@ -104,7 +95,7 @@ class ScaleSpace:
         octaves = [block.view(shape) for block, shape in zip(blocks, shapes, strict=True)]
         sides = [[(-(-w >> o), -(-h >> o)) for w, h in sizes] for o in range(len(shapes))]
         layout = [(sum(lengths[: o + 1]), s[2] * s[3], s[3]) for o, s in enumerate(shapes)]
-        space = cls(data, octaves, *(torch.tensor(table, device=device) for table in (sides, depths, layout)))
+        space = cls(data, octaves, *(moved(torch.tensor(table), device) for table in (sides, depths, layout)))
 
         image = image.view(shapes[0][1:])
         subsample(pixels, 1, image)
