@@ -3,46 +3,31 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from tensorret.core import ranks
 from tensorret.core.devices import map_batches, memory_budget
-from tensorret.core.features import BASE_FIELDS, Features, Segment, Tensors, cat_tensors
+from tensorret.core.features import BASE_FIELDS, Features, Segment, Tensors, cat_tensors, moved_tensors
+from tensorret.core.parcels import Shared
 from tensorret.core.progress import track
 from tensorret.core.ragged import Ragged
 from tensorret.core.ranking import Ranking
-from tensorret.core.stages import Method, PairScorer, PairScores, Refiner, Retriever
+from tensorret.core.stages import Method, PairScorer, PairScores, Refiner
+from tensorret.core.threads import width
+from tensorret.encoding import encoded_fields, with_shard
+from tensorret.ops.backend import with_backend
 from tensorret.store.reader import SegmentReader
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 QUERY_BATCH = {"cpu": 16, "cuda": 1024}
-ENCODE_BATCH = {"cpu": 32, "cuda": 1024}
-
-
-def encoded_fields(retriever: Retriever) -> tuple[str, ...]:
-    """The fields from which a retriever builds its shards."""
-    return retriever.writes or retriever.reads
-
-
-def with_shard(
-    segment: Segment, name: str, retriever: Retriever, model: Tensors, device: torch.device
-) -> Segment:
-    """Add a retriever's encoded fields, unless the segment has them, and its shard. Both land on the CPU."""
-    model = {key: value.to(device) for key, value in model.items()}
-    features = segment.features
-    if not all(field in features for field in retriever.writes):
-        raw, ids = features.only(retriever.reads), torch.arange(len(segment.keys))
-
-        def encode(part: slice) -> Features:
-            encoded = retriever.encode(model, raw.take(ids[part]).to(device), query=False)
-            return encoded.only(retriever.writes).to("cpu")
-
-        features = features | Features.cat(map_batches(encode, len(ids), ENCODE_BATCH[device.type], device))
-    shard = retriever.invert(model, features.only(encoded_fields(retriever)).to(device))
-    shards = {**segment.shards, name: {key: value.cpu() for key, value in shard.items()}}
-    return replace(segment, features=features, shards=shards)
 
 
 class Collection(SegmentReader):
@@ -66,8 +51,10 @@ class Collection(SegmentReader):
     ) -> None:
         super().__init__(segments, device=device, seed=seed)
         self.method = method
-        self.models = {name: self.on_device(model) for name, model in (models or {}).items()}
+        self.models = {name: moved_tensors(model, device) for name, model in (models or {}).items()}
         self._previous = dict(previous or {})
+        self._scored: tuple[Features, Tensor] | None = None
+        self._replica: Shared[Collection] | None = None
 
     @classmethod
     def from_features(
@@ -90,7 +77,9 @@ class Collection(SegmentReader):
             if name in self.method.retrievers:
                 self.models[name] = self.method.retrievers[name].fit(self)
             else:
-                previous = self.on_device(self._previous[name]) if name in self._previous else None
+                previous = (
+                    moved_tensors(self._previous[name], self.device) if name in self._previous else None
+                )
                 self.models[name] = self.method.rerankers[name].learn(self._before(name), previous)
         return self.models[name]
 
@@ -109,6 +98,8 @@ class Collection(SegmentReader):
 
     def first_scores(self, queries: Features) -> Tensor:
         """[Q, B] weighted sum of the retrievers' scores; zero where the method has none."""
+        if self._scored and self._scored[0] is queries:
+            return self._scored[1].clone()
         self._derive_shards()
         total = torch.zeros(len(queries), len(self), device=self.device)
         for name, retriever in self.method.retrievers.items():
@@ -132,7 +123,6 @@ class Collection(SegmentReader):
             return Ranking.from_dense(nothing.long(), nothing)
         self.derive()
         ids = torch.arange(len(queries))
-        size = min(QUERY_BATCH[self.device.type], memory_budget(self.device) // (32 * len(self)))
         with track("Searching", len(queries), "queries") as advance:
 
             def search_part(part: slice) -> Ranking:
@@ -140,7 +130,7 @@ class Collection(SegmentReader):
                 advance(len(ranking))
                 return ranking
 
-            return Ranking.cat(map_batches(search_part, len(queries), size, self.device))
+            return Ranking.cat(map_batches(search_part, len(queries), self._query_batch(), self.device))
 
     def rerank(self, queries: Features, shortlist: Ranking) -> Ranking:
         """Score every pair of a given shortlist, by the method's pair scorers or else its first stage."""
@@ -167,11 +157,55 @@ class Collection(SegmentReader):
                 return points
         return None
 
+    def spread(self, work: Callable[[Collection, T], R], jobs: Iterable[T]) -> Iterator[R]:
+        """Call `work` with this collection for each job. Under torchrun the ranks share them, on replicas."""
+        here = with_backend(partial(work, self))
+        if ranks.count() == 1:
+            return map(here, jobs)
+        self._replica = self._replica or Shared(self._essentials())
+        return ranks.spread(with_backend(partial(_on_replica, work, self._replica)), jobs, here)
+
+    def map_images(self, work: Callable[[Collection, Tensor], R], ids: Tensor, description: str) -> list[R]:
+        """Call `work` on consecutive batches of ids, side by side on threads and ranks. It may be pickled."""
+        self.derive()
+        # Enough batches in a job that the threads seldom wait for the slowest.
+        most = QUERY_BATCH[self.device.type] * (4 * width() if self.device.type == "cpu" else 1)
+        jobs, results = [ids[part] for part in ranks.shares(len(ids), most)], []
+        with track(description, len(ids)) as advance:
+            for job, found in zip(jobs, self.spread(partial(_in_query_batches, work), jobs), strict=True):
+                results += found
+                advance(len(job))
+        return results
+
+    def _essentials(self) -> Collection:
+        """A collection that searches alike, without the fields that no stage will read."""
+        later = [*BASE_FIELDS, *(field for stage in self.method.rerankers.values() for field in stage.reads)]
+        segments = []
+        for segment in self.segments:
+            wanted = set(later)
+            for name, retriever in self.method.retrievers.items():
+                wanted.update(encoded_fields(retriever), () if name in segment.shards else retriever.reads)
+            segments.append(
+                replace(segment, features=segment.features.only(wanted & segment.features.fields.keys()))
+            )
+        return Collection(
+            self.method,
+            segments,
+            device=self.device,
+            seed=self.seed,
+            models=self.models,
+            previous=self._previous,
+        )
+
+    def _query_batch(self) -> int:
+        return min(QUERY_BATCH[self.device.type], memory_budget(self.device) // (32 * len(self)))
+
     def _search(self, queries: Features, top: int | None, cap: int | None) -> Ranking:
         rerankers = self.method.rerankers
         depths = {name: _least([stage.depth, cap, len(self)]) for name, stage in rerankers.items()}
         wanted = None if top is None else max([top, *depths.values()])
-        ranking = Ranking.from_scores(self.first_scores(queries), wanted)
+        first = self.first_scores(queries)
+        ranking = Ranking.from_scores(first, wanted)
         if rerankers and self.method.retrievers:
             ranking = _with_first_ranks(ranking)
         for name, stage in rerankers.items():
@@ -179,7 +213,8 @@ class Collection(SegmentReader):
                 depth = max(depths[name], top or 0) if stage.conclusive else depths[name]
                 ranking = self._rescore(name, stage, queries, ranking, depth)
             elif isinstance(stage, Refiner):
-                refined = stage.refine(ranking, queries, self._before(name), self.model(name), wanted)
+                view = self._before(name, scored=(queries, first))
+                refined = stage.refine(ranking, queries, view, self.model(name), wanted)
                 ranking = refined.with_evidence_of(ranking)
         return ranking.top(top)
 
@@ -227,11 +262,26 @@ class Collection(SegmentReader):
     def _pair_scorers(self) -> dict[str, PairScorer]:
         return {name: stage for name, stage in self.method.stages.items() if isinstance(stage, PairScorer)}
 
-    def _before(self, stage: str) -> Collection:
-        """The same images and models, searched by the stages that come before the named one."""
+    def _before(self, stage: str, scored: tuple[Features, Tensor] | None = None) -> Collection:
+        """The same images and models, searched by the stages that come before the named one.
+
+        Args:
+            scored: Queries and their first scores, which the stage may ask for again.
+        """
         view = copy.copy(self)
-        view.method = self.method.before(stage)
+        view.method, view._scored, view._replica = self.method.before(stage), scored, None
         return view
+
+
+def _on_replica(work: Callable[[Collection, T], R], replica: Shared[Collection], job: T) -> R:
+    return work(replica.value, job)
+
+
+def _in_query_batches(
+    work: Callable[[Collection, Tensor], R], collection: Collection, ids: Tensor
+) -> list[R]:
+    size = collection._query_batch()
+    return map_batches(lambda part: work(collection, ids[part]), len(ids), size, collection.device)
 
 
 def _with_first_ranks(ranking: Ranking) -> Ranking:

@@ -6,27 +6,94 @@ import signal
 import socket
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
+import safetensors.torch
+import torch
 import toy
 
 from tensorret import Index, TensorretError, rerank_file
 from tensorret.core import ranks
+from tensorret.data.benchmarks import Benchmark, Query, Truth
+from tensorret.experiments.run import Run
+from tensorret.experiments.runner import run_methods
 from tensorret.index import shortlists, updates
+from tensorret.methods import load_method
+from tensorret.rerank.verification import Verification
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
 IMAGES = 80
+DONE = Counter()  # by this rank
+WATCHED = [(toy.Words, "encode"), (toy.Overlap, "score"), (Verification, "score")]
 
 
-def commands(work, name):
+def hits(*found):
+    return [[[hit.image, hit.score] for hit in row] for results in found for row in results]
+
+
+def indexed(work, name):
     index = Index(work / name, toy.method(), device="cpu")
-    added = len(index.add(work / "photos").added)
-    found = [index.search(work / "photos", top=3), *rerank_file(index, work / "photos", work / "list.csv")]
+    return len(index.add(work / "photos").added), index.view().collection.models["words"]["salt"].item()
+
+
+def searched(work, name):
+    index = Index.open(work / name, toy.method(), device="cpu")
     with pytest.raises(TensorretError, match="query-1"):  # a mistake that only the second rank meets
         index.search([toy.photo(0), 5])
-    hits = [[[hit.image, hit.score] for hit in row] for results in found for row in results]
-    return {"added": added, "hits": hits, "salt": index.view().collection.models["words"]["salt"].item()}
+    return hits(index.search(work / "photos", top=3))
+
+
+def reranked(work, name):
+    return hits(
+        *rerank_file(Index.open(work / name, toy.method(), device="cpu"), work / "photos", work / "list.csv")
+    )
+
+
+def grouped(work, name):
+    """In memory, so that the other rank has no files to map."""
+    index = Index(None, toy.method(), device="cpu")
+    index.add({f"{n}.{cut}": toy.picture(toy.tiles(n)[cut:]) for n in range(20) for cut in range(1 + n % 3)})
+    return [[[member.image, member.score] for member in group] for group in index.duplicates()]
+
+
+def linked(work, name):
+    """A real method, whose graph is learned by searching the index."""
+    from skimage import data
+
+    photo = data.astronaut()
+    views = {f"{left:03}": photo[60:220, left : left + 160] for left in range(0, 320, 40)}
+    index = Index(
+        work / f"{name}.graph", load_method("instance", {"local": {"keypoints": 200}}), device="cpu"
+    )
+    index.add(views)
+    return index.view().collection.models["diffuse"]["ends"].tolist(), hits(index.search(views["000"]))
+
+
+def measured(work, name):
+    files = {path.name: path for path in sorted((work / "photos").iterdir())}
+    queries = [Query(query, files[query], Truth(frozenset({query}))) for query in list(files)[:9]]
+    run = Run([toy.method(), toy.method(verify=None)], work / f"{name}.run", torch.device("cpu"))
+    benchmark = Benchmark(files, queries, [], trapezoid=False, published=False)
+    outcomes = [each for alone in (True, False) for each in run_methods(run, benchmark, one_by_one=alone)]
+    return [[each.ranking.ids.tolist(), each.ranking.scores.tolist(), len(each.seconds)] for each in outcomes]
+
+
+def commands(work, name, steps=(indexed, searched, reranked, grouped, linked, measured)):
+    """What each step returns, as JSON holds it. Each one's work is counted apart, on every rank."""
+    found = {}
+    for step in steps:
+        found[step.__name__] = step(work, name)
+        list(ranks.spread(note_work, [step.__name__] * ranks.count()))
+    return json.loads(json.dumps(found))
+
+
+def note_work(step):
+    DONE[f"{step} extract"] = sum(toy.extracted)
+    toy.extracted.clear()
+    for kind in ("encode", "score"):
+        DONE[f"{step} {kind}"] = DONE.pop(kind, 0)
 
 
 @pytest.fixture
@@ -62,13 +129,47 @@ def launch(*agents):
 def test_two_nodes_share_the_work_and_equal_one_process(work):
     launch(*(["--nnodes=2", f"--node-rank={node}", __file__, work] for node in range(2)))
     assert json.loads((work / "result.json").read_text()) == commands(work, "alone")
-    shares = [int((work / f"rank{rank}").read_text()) for rank in range(2)]
-    assert sum(shares) == 3 * IMAGES + 1 and min(shares) > IMAGES
+    first, second = (json.loads((work / f"rank{rank}").read_text()) for rank in range(2))
+    for step in ("indexed", "searched", "reranked"):
+        assert second[f"{step} extract"] == IMAGES // 2 <= first[f"{step} extract"] <= IMAGES // 2 + 1
+    assert second["indexed encode"] > IMAGES // 4  # its batches after the one that completed the model
+    for step in ("searched", "reranked", "grouped", "linked", "measured"):
+        assert second[f"{step} score"] > first[f"{step} score"] / 2 > 0
 
 
 def test_a_job_whose_worker_is_killed_resumes(work):
     launch(["--nproc-per-node=2", "--max-restarts=1", __file__, work, "kill"])
-    assert json.loads((work / "result.json").read_text()) == commands(work, "alone") | {"added": IMAGES - 32}
+    expected = commands(work, "alone", [indexed, searched])
+    expected["indexed"][0] -= IMAGES // 3  # the first of three turns was committed
+    assert json.loads((work / "result.json").read_text()) == expected
+
+
+def test_rank_0_takes_over_from_a_rank_that_cannot_see_the_index(work):
+    launch(["--nproc-per-node=2", __file__, work, "blind"])
+    assert json.loads((work / "result.json").read_text()) == commands(work, "alone", [indexed, searched])
+    second = json.loads((work / "rank1").read_text())
+    assert (second["indexed extract"], second["searched extract"]) == (IMAGES // 2, 0)
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_shares_are_equal_and_cover_everything(count, monkeypatch):
+    monkeypatch.setattr(ranks, "count", lambda: count)
+    for total in range(40):
+        parts = [range(total)[share] for share in ranks.shares(total, 6)]
+        assert [number for part in parts for number in part] == list(range(total))
+        assert all(1 <= len(part) <= min(6, len(parts[0]) + 1) for part in parts)
+        assert len(parts) == total or len(parts) % count == 0
+
+
+@pytest.mark.parametrize(("variable", "neighbours", "threads"), [("1", 4, [16]), ("3", 4, []), ("1", 1, [])])
+def test_a_machines_ranks_share_its_cores(variable, neighbours, threads, monkeypatch):
+    asked = []
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(neighbours))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64))
+    monkeypatch.setattr(torch, "set_num_threads", asked.append)
+    ranks._share_cores()
+    assert asked == threads
 
 
 def test_the_command_line_writes_one_output(tmp_path, photos):
@@ -86,16 +187,33 @@ def test_the_command_line_writes_one_output(tmp_path, photos):
     assert len((tmp_path / "o" / "changes.csv").read_text().splitlines()) == 1 + len(photos)
 
 
+def counted(method, kind):
+    def call(stage, *arguments, **options):
+        DONE[kind] += len(arguments[2 if kind == "score" else 1])  # pairs or images
+        return method(stage, *arguments, **options)
+
+    return call
+
+
 if __name__ == "__main__":
-    folder, extract = Path(sys.argv[1]), toy.Tiles.extract
+    folder, fault, extract = Path(sys.argv[1]), sys.argv[2:], toy.Tiles.extract
     updates.COMMIT_SECONDS, shortlists.CHUNK_PAIRS["cpu"] = 0, 20
+    for stage, kind in WATCHED:
+        setattr(stage, kind, counted(getattr(stage, kind), kind))
 
     def extract_once_then_die(*arguments):
         if toy.extracted:
             os.kill(os.getpid(), signal.SIGKILL)
         return extract(*arguments)
 
-    if sys.argv[2:] and (os.environ["RANK"], os.environ["TORCHELASTIC_RESTART_COUNT"]) == ("1", "0"):
-        toy.Tiles.extract = extract_once_then_die
-    ranks.lead(lambda: (folder / "result.json").write_text(json.dumps(commands(folder, "shared"))), "cpu")
-    (folder / f"rank{os.environ['RANK']}").write_text(str(sum(toy.extracted)))
+    if (os.environ["RANK"], os.environ["TORCHELASTIC_RESTART_COUNT"]) == ("1", "0"):
+        if fault == ["kill"]:
+            toy.Tiles.extract = extract_once_then_die
+        elif fault:
+            load_file = safetensors.torch.load_file
+            safetensors.torch.load_file = lambda path: load_file(folder / "unmounted" / path.name)
+    options = {"steps": [indexed, searched]} if fault else {}
+    ranks.lead(
+        lambda: (folder / "result.json").write_text(json.dumps(commands(folder, "shared", **options))), "cpu"
+    )
+    (folder / f"rank{os.environ['RANK']}").write_text(json.dumps(DONE))

@@ -5,3 +5,5 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 sys.path += [str(HERE), str(HERE.parents[1] / "scripts")]
+
+from card_cases import images, method, queries  # noqa: E402, F401

@@ -2,50 +2,11 @@
 
 import pytest
 import torch
-from gpu_checks import material
+from card_cases import COUNT, CPU, collect, extract, methods
 from mock_card import CUDA, mock_card
 
 from tensorret import Index
 from tensorret.collection import Collection
-from tensorret.core.features import Features
-from tensorret.core.ranking import Ranking
-from tensorret.core.stages import PairScorer
-from tensorret.data.images import load_picture
-from tensorret.extraction import Item, extract_all
-from tensorret.methods import method_files
-
-CPU = torch.device("cpu")
-COUNT = 4
-
-
-@pytest.fixture(scope="module")
-def images():
-    return material.photos(COUNT, 160)
-
-
-@pytest.fixture(scope="module")
-def queries(images):
-    return {name: material.edited(photo) for name, photo in images.items()}
-
-
-@pytest.fixture(scope="module")
-def method(request, tmp_path_factory):
-    backbone = tmp_path_factory.getbasetemp() / "backbone"
-    if not backbone.exists():
-        material.save_backbone(backbone)
-    return material.offline_method(request.param, backbone, small=True)
-
-
-def methods(*names):
-    return pytest.mark.parametrize("method", names or list(method_files()), indirect=True)
-
-
-def extract(method, pictures, device=CPU):
-    return extract_all(method.extractors, [Item(*each) for each in pictures.items()], device).features
-
-
-def collect(method, images, features, device):
-    return Collection.from_features(method, list(images), features, device=device)
 
 
 def best(results):
@@ -117,40 +78,6 @@ def test_a_card_updates_an_index_from_the_cpu(method, images, queries, tmp_path)
             assert [[member.image for member in group] for group in index.duplicates()] == [
                 ["astronaut", "twin"]
             ]
-
-
-def assert_waits_do_not_grow(card, work):
-    """`work` takes how many times to repeat its inputs."""
-    counts = []
-    for repeats in (1, 1, 3):  # the first run uploads tables
-        card.waits.clear()
-        work(repeats)
-        counts.append(card.waits.copy())
-    assert not counts[2] - counts[1]
-
-
-@methods("sift", "copy", "instance_deep", "gist_aligned", "dense_bow")
-def test_waits_do_not_grow_with_a_batch_of_pictures(method, images):
-    for extractor in method.extractors.values():
-        pictures = [load_picture(each, max_side=96, colour=extractor.colour) for each in images.values()]
-        with mock_card() as card:
-            assert_waits_do_not_grow(card, lambda n, e=extractor, p=pictures: e.extract(p * n, CUDA))
-
-
-@methods()
-def test_waits_do_not_grow_with_a_batch_of_queries_or_pairs(method, images, queries):
-    features, asked = extract(method, images), extract(method, queries)
-    with mock_card() as card:
-        collection = collect(method, images, features, CUDA)
-        assert_waits_do_not_grow(card, lambda n: collection.search(Features.cat([asked] * n), None))
-        if any(isinstance(stage, PairScorer) for stage in method.stages.values()):
-            lists = [torch.arange(COUNT).repeat(COUNT * n, 1) for n in range(4)]
-            assert_waits_do_not_grow(
-                card,
-                lambda n: collection.rerank(
-                    Features.cat([asked] * n), Ranking.from_dense(lists[n], lists[n])
-                ),
-            )
 
 
 @methods("bisift", "bovw_sift", "instance")

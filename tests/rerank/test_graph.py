@@ -47,7 +47,9 @@ def links(collection):
     sources = torch.repeat_interleave(edges.offsets.diff()).tolist()
     ends = [names[source] + names[target] for source, target in zip(sources, edges.targets, strict=True)]
     assert len(set(ends)) == len(ends)
-    return dict(zip(ends, edges.transforms.cpu().numpy(), strict=True))
+    return dict(
+        zip(ends, edges.transforms(torch.arange(len(ends)).to(edges.ways)).cpu().numpy(), strict=True)
+    )
 
 
 def both_ways(*pairs):
@@ -85,7 +87,7 @@ def test_the_graph_follows_additions_and_removals(monkeypatch):
         searched.clear()
         collection = collect(Diffusion(), names, state)
         assert links(collection).keys() == both_ways(*pairs)
-        assert "".join(searched) == new
+        assert "".join(sorted(searched)) == new
         state = collection.model("last")
         afresh = collect(Diffusion(), names)
         assert_same_ranking(collection.search(views([0]), None), afresh.search(views([0]), None))

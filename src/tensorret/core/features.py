@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tensorret.core.ragged import Ragged
+from tensorret.core.transfers import moved
 
 Box = tuple[float, float, float, float]
 """x1, y1, x2, y2 in pixels of the original as displayed. (0, 0) is the corner of the first pixel."""
@@ -23,6 +24,10 @@ BASE_FIELDS = ("region", "digest")
 def cat_tensors(parts: Sequence[Tensors]) -> Tensors:
     """Join the tensors of each name along their first axis."""
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]} if parts else {}
+
+
+def moved_tensors(tensors: Tensors, device: torch.device | str) -> Tensors:
+    return {name: moved(tensor, device) for name, tensor in tensors.items()}
 
 
 @dataclass(frozen=True)

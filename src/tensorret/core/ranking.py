@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from tensorret.core.features import Tensors, cat_tensors
+from tensorret.core.features import Tensors, cat_tensors, moved_tensors
 from tensorret.core.ragged import Ragged, offsets_of, order_by_group
+from tensorret.core.transfers import moved
 
 
 def blank(like: Tensor, rows: int) -> Tensor:
@@ -103,8 +104,8 @@ class Ranking:
         return Ranking(self.ids, self.scores, self.offsets, carried | self.evidence)
 
     def to(self, device: torch.device | str) -> Ranking:
-        evidence = {name: values.to(device) for name, values in self.evidence.items()}
-        return Ranking(self.ids.to(device), self.scores.to(device), self.offsets.to(device), evidence)
+        ids, scores, offsets = (moved(part, device) for part in (self.ids, self.scores, self.offsets))
+        return Ranking(ids, scores, offsets, moved_tensors(self.evidence, device))
 
     def _rows(self, rows: Tensor, offsets: Tensor) -> Ranking:
         evidence = {name: values[rows] for name, values in self.evidence.items()}

@@ -4,25 +4,31 @@ Rank 0 runs the command, and alone writes the index and the output. The other ra
 """
 
 import contextlib
+import functools
 import itertools
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
-from torch import distributed
+from torch import Tensor, distributed
 
-from tensorret.core import progress
+from tensorret.core import parcels, progress
 from tensorret.core.errors import TensorretError
+from tensorret.core.parcels import UnreachableError
+from tensorret.core.transfers import PIECE_BYTES
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 PATIENCE = timedelta(hours=24)  # the others wait while rank 0 learns or reports; a dead rank shows at once
 
-_leading: ContextVar[bool] = ContextVar("leading", default=False)
+_leader: ContextVar[int | None] = ContextVar("leader", default=None)  # the one thread that hands out jobs
 
 
 def lead(command: Callable[[], object], device: str = "auto") -> None:
@@ -30,34 +36,41 @@ def lead(command: Callable[[], object], device: str = "auto") -> None:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "TORCHELASTIC_RUN_ID" not in os.environ:
         command()
         return
+    _share_cores()
     _join(device)
     try:
         if distributed.get_rank():
-            progress.show(False)
-            while (order := _broadcast(None)) is not None:
-                _gather(_attempt(order[0], order[1][distributed.get_rank() :][:1]))
+            _serve()
             return
-        token = _leading.set(True)
+        token = _leader.set(threading.get_ident())
         try:
             command()
         except Exception:
             with contextlib.suppress(TensorretError):  # the failure may be that a rank has gone
-                _broadcast(None)
+                _dismiss()
             raise
         finally:
-            _leading.reset(token)
-        _broadcast(None)
+            _leader.reset(token)
+        _dismiss()
     finally:
         distributed.destroy_process_group()
 
 
 def count() -> int:
     """How many ranks `spread` would use. Inside a job there is one."""
-    return distributed.get_world_size() if _leading.get() else 1
+    return distributed.get_world_size() if _leader.get() == threading.get_ident() else 1
 
 
-def spread(work: Callable[[T], R], jobs: Iterable[T], here: Callable[[T], R] | None = None) -> Iterator[R]:
-    """Map over the ranks, one job each at a time, in order. `work` and the jobs are pickled.
+def shares(total: int, most: int) -> list[slice]:
+    """Cut `range(total)` into equal jobs of at most `most`, so that every rank gets as many."""
+    jobs = min(total, math.ceil(total / (most * count())) * count())
+    return [slice(total * i // jobs, total * (i + 1) // jobs) for i in range(jobs)]
+
+
+def spread(
+    work: Callable[[T], R], jobs: Iterable[T], here: Callable[[T], R] | None = None
+) -> Generator[R, None, None]:
+    """Map over the ranks, one job each at a time, in order. `work` and the jobs travel as parcels.
 
     Args:
         here: What this rank calls in place of `work`.
@@ -67,11 +80,60 @@ def spread(work: Callable[[T], R], jobs: Iterable[T], here: Callable[[T], R] | N
         if len(turn) == 1:
             yield here(turn[0])
             continue
-        _broadcast((work, turn))
-        for outcome in _gather(_attempt(here, turn[:1])):
+        helpers = range(1, len(turn))
+        # All are packed before any is sent: a rank that has an order must be heard before its next.
+        orders = [parcels.pack((work, turn[rank]), rank) for rank in helpers]
+        for rank, order in zip(helpers, orders, strict=True):
+            _send(rank, order, parcels.shared_numbers())
+        own = _attempt(functools.partial(here, turn[0]))
+        replies = [_receive(rank)[0] for rank in helpers]
+        for job, outcome in zip(turn, itertools.chain([own], map(parcels.unpack, replies)), strict=True):
+            if isinstance(outcome, UnreachableError):
+                if outcome.args:
+                    progress.notice(f"A rank cannot read {outcome}, so rank 0 does its share.")
+                outcome = _attempt(functools.partial(here, job))
             if isinstance(outcome, Exception):
                 raise outcome
-            yield from outcome
+            yield outcome
+
+
+def _serve() -> None:
+    progress.show(False)
+    while True:
+        order, alive = _receive(0)
+        if not order:
+            return
+        parcels.keep_shared(alive)
+        reply = _attempt(functools.partial(_obey, order))
+        _send(0, parcels.pack(reply, 0) if isinstance(reply, Exception) else reply)
+
+
+def _obey(order: Sequence[Tensor]) -> list[Tensor]:
+    work, job = parcels.unpack(order)
+    return parcels.pack(work(job), 0)
+
+
+def _dismiss() -> None:
+    for rank in range(1, distributed.get_world_size()):
+        _send(rank, [])
+
+
+def _attempt(work: Callable[[], R]) -> R | Exception:
+    """A failure travels as a value, so that no rank is left waiting."""
+    token = _leader.set(None)
+    try:
+        return work()
+    except Exception as error:
+        return error
+    finally:
+        _leader.reset(token)
+
+
+def _share_cores() -> None:
+    """torchrun leaves each of a machine's ranks one thread, which could not decode fast enough for a card."""
+    if (neighbours := int(os.environ["LOCAL_WORLD_SIZE"])) > 1 and os.environ.get("OMP_NUM_THREADS") == "1":
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        torch.set_num_threads(max(1, cores // neighbours))
 
 
 def _join(device: str) -> None:
@@ -88,31 +150,36 @@ def _join(device: str) -> None:
     store, rank, size = next(distributed.rendezvous("env://"))
     store = distributed.PrefixStore(f"attempt{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
     distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=PATIENCE)
+    store.set_timeout(PATIENCE)  # NCCL connects two ranks through it, at their first message
 
 
-def _attempt(work: Callable[[T], R], jobs: list[T]) -> list[R] | Exception:
-    """A failure travels as a value, so that no rank is left waiting."""
-    token = _leading.set(False)
-    try:
-        return [work(job) for job in jobs]
-    except Exception as error:
-        return error
-    finally:
-        _leading.reset(token)
-
-
-def _broadcast(order: Any) -> Any:
-    box = [order]
+def _send(rank: int, pieces: Sequence[Tensor], alive: Sequence[int] = ()) -> None:
+    wire = _wire()
     with _connected():
-        distributed.broadcast_object_list(box, src=0)
-    return box[0]
+        distributed.send_object_list([[len(piece) for piece in pieces], alive], rank)
+        for part in _parts(pieces):
+            distributed.send(part.to(wire), rank)
 
 
-def _gather(outcome: Any) -> list[Any]:
-    outcomes: list[Any] = [None] * distributed.get_world_size()
+def _receive(rank: int) -> tuple[list[Tensor], Sequence[int]]:
+    wire, header = _wire(), list[Any]([None, None])
     with _connected():
-        distributed.gather_object(outcome, None if distributed.get_rank() else outcomes, dst=0)
-    return outcomes
+        distributed.recv_object_list(header, rank)
+        pieces = [torch.empty(length, dtype=torch.uint8) for length in header[0]]
+        for part in _parts(pieces):
+            landing = part if wire == "cpu" else torch.empty_like(part, device=wire)
+            distributed.recv(landing, rank)
+            part.copy_(landing)
+    return pieces, header[1]
+
+
+def _parts(pieces: Sequence[Tensor]) -> Iterator[Tensor]:
+    """NCCL sends from a card, which a whole collection may not fit on."""
+    return (part for piece in pieces for part in piece.split(PIECE_BYTES))
+
+
+def _wire() -> str:
+    return "cuda" if distributed.get_backend() == "nccl" else "cpu"
 
 
 @contextlib.contextmanager

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from pathlib import Path
 
-from tensorret.collection import encoded_fields
 from tensorret.core.errors import TensorretError
 from tensorret.core.stages import Method, PairScorer
 from tensorret.data.benchmarks import Benchmark
 from tensorret.data.folders import find_images
+from tensorret.encoding import encoded_fields
 from tensorret.experiments.findings import Findings
 from tensorret.experiments.run import Run
 from tensorret.experiments.runner import Outcome, run_methods

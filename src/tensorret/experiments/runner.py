@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from tensorret.collection import Collection
+from tensorret.core import ranks
 from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features
 from tensorret.core.progress import notice, track
@@ -172,20 +174,27 @@ def run_methods(
 
 def timed_search(collection: Collection, queries: Features, one_by_one: bool) -> tuple[Ranking, list[float]]:
     """Rank every image for each query, on the CPU, with the seconds that each query took."""
-    device, ids = collection.device, torch.arange(len(queries))
-    collection.search(queries.take(ids[:1]), 1, depth=1)  # kernels compile on their first call
-    if not one_by_one:
-        start = clock(device)
-        ranking = collection.search(queries, None).to("cpu")
-        return ranking, [(clock(device) - start) / len(ids)] * len(ids)
+    ids = torch.arange(len(queries))
+    list(collection.spread(_warm_up, [queries.take(ids[:1])] * ranks.count()))
+    shares = ranks.shares(len(ids), 1 if one_by_one else len(ids))
     parts, seconds = [], []
-    with track("Searching", len(ids), "queries") as advance:
-        for one in ids.split(1):
-            start = clock(device)
-            parts.append(collection.search(queries.take(one), None).to("cpu"))
-            seconds.append(clock(device) - start)
-            advance(1)
+    with track("Searching", len(ids), "queries") if one_by_one else nullcontext(None) as advance:
+        for ranking, taken in collection.spread(_timed, (queries.take(ids[share]) for share in shares)):
+            parts.append(ranking)
+            seconds += [taken / len(ranking)] * len(ranking)
+            if advance:  # a batch shows its own progress
+                advance(1)
     return Ranking.cat(parts), seconds
+
+
+def _warm_up(collection: Collection, queries: Features) -> None:
+    """Kernels compile on their first call."""
+    collection.search(queries, 1, depth=1)
+
+
+def _timed(collection: Collection, queries: Features) -> tuple[Ranking, float]:
+    start = clock(collection.device)
+    return collection.search(queries, None).to("cpu"), clock(collection.device) - start
 
 
 def skipped_notes(skipped: Sequence[Skipped]) -> list[str]:

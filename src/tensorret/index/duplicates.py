@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from tensorret.collection import QUERY_BATCH, Collection
-from tensorret.core.devices import map_batches, memory_budget
+from tensorret.collection import Collection
 from tensorret.core.errors import TensorretError
-from tensorret.core.progress import track
 from tensorret.core.ranking import Ranking
 
 NEIGHBOURS = 8  # verified for each image in a round
@@ -95,7 +96,8 @@ def _find_links(collection: Collection, images: list[int]) -> list[_Link]:
     while active:
         labels = torch.tensor([sets.find(image) for image in range(count)], device=device)
         matches = dict.fromkeys(active, 0)
-        for link in _round(collection, torch.tensor(active, device=device), labels, repeats):
+        ids = torch.tensor(active, device=device)
+        for link in chain(*collection.map_images(partial(_verify, labels, repeats), ids, "Comparing")):
             links.append(link)
             sets.join(*link.images)
             matches[link.images[0]] += 1
@@ -103,26 +105,18 @@ def _find_links(collection: Collection, images: list[int]) -> list[_Link]:
     return links
 
 
-def _round(
-    collection: Collection, images: torch.Tensor, labels: torch.Tensor, repeats: torch.Tensor
-) -> list[_Link]:
-    device = collection.device
+def _verify(labels: Tensor, repeats: Tensor, collection: Collection, images: Tensor) -> list[_Link]:
+    """Only the matches are kept, so memory stays flat."""
     depth = NEIGHBOURS if collection.method.retrievers else None  # without a first stage, nothing is nearer
-
-    def verify(part: slice) -> list[_Link]:
-        queries = collection.as_queries(images[part])
-        barred = repeats | (labels == labels[images[part], None])
-        nearest = Ranking.from_scores(collection.first_scores(queries).masked_fill(barred, -torch.inf), depth)
-        ranking = collection.rerank(queries, nearest.keep(nearest.scores > -torch.inf)).to("cpu")
-        advance(len(ranking))
-        return _links(images[part].cpu(), ranking)  # only the matches are kept, so memory stays flat
-
-    size = min(QUERY_BATCH[device.type], memory_budget(device) // (32 * len(collection)))
-    with track("Comparing", len(images)) as advance:
-        return [link for links in map_batches(verify, len(images), size, device) for link in links]
+    queries = collection.as_queries(images)
+    barred = repeats | (labels == labels[images, None])
+    nearest = Ranking.from_scores(collection.first_scores(queries).masked_fill(barred, -torch.inf), depth)
+    return _links(
+        images.cpu(), collection.rerank(queries, nearest.keep(nearest.scores > -torch.inf)).to("cpu")
+    )
 
 
-def _links(queries: torch.Tensor, ranking: Ranking) -> list[_Link]:
+def _links(queries: Tensor, ranking: Ranking) -> list[_Link]:
     if not len(ranking.ids):
         return []
     found = ranking.keep(ranking.evidence["is_match"])

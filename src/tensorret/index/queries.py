@@ -1,16 +1,15 @@
 """Running queries against a view, a batch at a time."""
 
-import functools
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from tensorret.collection import QUERY_BATCH
+from tensorret.collection import QUERY_BATCH, Collection
 from tensorret.core import ranks
 from tensorret.core.errors import TensorretError
 from tensorret.core.features import Box, Features
@@ -18,13 +17,12 @@ from tensorret.core.progress import track
 from tensorret.core.ragged import offsets_of
 from tensorret.core.ranking import Ranking
 from tensorret.data.folders import Skipped
-from tensorret.extraction import Item, extract_all
+from tensorret.extraction import Item, extract_batches
 from tensorret.index.inputs import Inputs, distinct_name, nothing_usable
 from tensorret.index.results import KEPT_QUERIES, Results
-from tensorret.index.view import Address, View
+from tensorret.index.view import View
 
 Candidates = Tensor | Sequence[Sequence[int]] | Sequence[Sequence[str]]
-_Answer = tuple[Ranking, list[Skipped], Features | None]
 
 
 class Job(NamedTuple):
@@ -33,6 +31,15 @@ class Job(NamedTuple):
     items: Sequence[Item]
     top: int | None = None
     candidates: dict[str, list[int]] | None = None
+
+
+class _Answer(NamedTuple):
+    """To the named queries of a job, on the host."""
+
+    names: list[str]
+    ranking: Ranking
+    skipped: list[Skipped]
+    features: Features | None
 
 
 def search(view: View, inputs: Inputs, top: int | None, box: Box | None) -> Iterator[Results]:
@@ -61,18 +68,17 @@ def joined(batches: Iterable[Results]) -> Results:
 
 
 def answer(view: View, jobs: Iterable[Job]) -> Iterator[Results]:
-    """The results of each job in turn. Under torchrun, ranks that can open the same index share them."""
-    here = functools.partial(_answer, view)
+    """The results of each job in turn. Under torchrun the ranks share them."""
     jobs, sent = itertools.tee(jobs)
-    if view.address is None:
-        answers: Iterator[_Answer | None] = map(here, sent)
-    else:
-        answers = ranks.spread(functools.partial(_answer_elsewhere, view.address), sent, here)
-    for job, found in zip(jobs, answers, strict=True):
-        ranking, skipped, features = found or here(job)
-        failed = {each.image for each in skipped}
-        yield Results(
-            [item for item in job.items if item.name not in failed], ranking, skipped, view, features
+    with view.computing() as collection:
+        answers = collection.spread(_answer, sent)
+    for job, parts in zip(jobs, answers, strict=True):
+        items = {item.name: item for item in job.items}
+        yield Results.cat(
+            [
+                Results([items[name] for name in p.names], p.ranking, p.skipped, view, p.features)
+                for p in parts
+            ]
         )
 
 
@@ -88,9 +94,11 @@ def checked(batches: Iterable[Results], skipped: Sequence[Skipped], what: str) -
         raise nothing_usable(what, skipped)
 
 
-def _answer(view: View, job: Job) -> _Answer:
-    with view.computing() as collection:
-        batch = extract_all(collection.method.extractors, job.items, collection.device)
+def _answer(collection: Collection, job: Job) -> list[_Answer]:
+    """Each batch is ranked on the device that extracted it, while the next is decoded and uploaded."""
+    device, answers = collection.device, []
+    stay = methodcaller("to", device)
+    for batch in extract_batches(collection.method.extractors, job.items, device, finish=stay):
         if job.candidates is None:
             ranking = collection.search(batch.features, job.top)
         else:
@@ -98,20 +106,19 @@ def _answer(view: View, job: Job) -> _Answer:
             ids = torch.tensor([number for row in lists for number in row], dtype=torch.int64)
             offsets = offsets_of(torch.tensor([len(row) for row in lists], dtype=torch.int64))
             ranking = collection.rerank(batch.features, Ranking(ids, torch.zeros(len(ids)), offsets))
-    return ranking.to("cpu"), batch.skipped, batch.features
-
-
-def _answer_elsewhere(address: Address, job: Job) -> _Answer | None:
-    view = View.at(address)
-    return None if view is None else (*_answer(view, job)[:2], None)
+        kept = batch.features.to("cpu") if len(job.items) <= KEPT_QUERIES else None  # to draw matches from
+        answers.append(_Answer(batch.names, ranking.to("cpu"), batch.skipped, kept))
+    return answers
 
 
 def _in_batches(view: View, inputs: Inputs, whole: Job) -> Iterator[Results]:
     items, lists = whole.items, whole.candidates
     if not items:
         raise nothing_usable("query", inputs.skipped, inputs.folders)
-    size = min(QUERY_BATCH[view.collection.device.type], math.ceil(len(items) / ranks.count()))
-    parts = [items[start : start + size] for start in range(0, len(items), size)]
+    if lists is None and ranks.count() > 1 and len(view.collection):
+        with view.computing() as collection:
+            collection.derive()  # or each rank would learn for itself whatever the index lacks
+    parts = [items[part] for part in ranks.shares(len(items), QUERY_BATCH[view.collection.device.type])]
     jobs = (Job(part, whole.top, lists and {item.name: lists[item.name] for item in part}) for part in parts)
     with track("Searching", len(items), "queries") as advance:
 

@@ -140,7 +140,8 @@ def _extract(writer: Writer, tasks: Sequence[Task]) -> list[Skipped]:
     def commit() -> None:
         nonlocal lacking
         names = [name for batch in held for name in batch.names]
-        features = Features.cat([batch.features for batch in held])
+        # Another rank may have begun a batch before the model became final.
+        features = Features.cat([writer.encoder(batch.features) for batch in held])
         held.clear()
         while names:
             count = min([len(names), *(_images_for(features, key, rows) for key, rows in lacking.items())])
@@ -150,11 +151,12 @@ def _extract(writer: Writer, tasks: Sequence[Task]) -> list[Skipped]:
             names, features, lacking = names[count:], features.take(ids[count:]), writer.rows_to_freeze()
 
     due = time.monotonic() + COMMIT_SECONDS
-    with contextlib.closing(extract_batches(writer.method.extractors, items, writer.device)) as batches:  # type: ignore[type-var]
+    batches = extract_batches(writer.method.extractors, items, writer.device, finish=writer.encoder)
+    with contextlib.closing(batches):
         for batch in batches:
             skipped += batch.skipped
-            held.append(batch)
-            if time.monotonic() >= due or _is_full(held):
+            held += [batch] if batch.names else []
+            if held and (time.monotonic() >= due or _is_full(held)):
                 commit()
                 due = time.monotonic() + COMMIT_SECONDS
     if held:

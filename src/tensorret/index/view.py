@@ -4,14 +4,12 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import ClassVar
 
 import torch
 
 from tensorret.collection import Collection
-from tensorret.core.devices import resolve_device
 from tensorret.core.errors import ImageError, TensorretError
 from tensorret.core.features import Features, Picture
 from tensorret.core.stages import Method, Reranker, Retriever, Stage
@@ -24,39 +22,14 @@ from tensorret.store.segments import Snapshot, read_snapshot
 from tensorret.store.store import Store
 
 
-@dataclass(frozen=True)
-class Address:
-    """What another process needs to open the same view."""
-
-    folder: Path
-    version: str
-    method: Method
-    device: str
-    backend: str
-
-
 class View:
     """A snapshot with the stored models and shards that hold for a method. The rest is derived in memory."""
-
-    _opened: ClassVar[tuple[Address, "View | None"] | None] = None
 
     def __init__(self, store: Store, method: Method, device: torch.device, backend: str) -> None:
         snapshot = read_snapshot(store)
         self.version, self.backend = snapshot.version, backend
         self._folder, self._home, self._paths = store.folder, snapshot.home, snapshot.paths
         self.collection = collection_of(snapshot, method, device)
-        self.address = (
-            Address(store.folder, self.version, method, device.type, backend) if store.folder else None
-        )
-
-    @classmethod
-    def at(cls, address: Address) -> "View | None":
-        """Another rank's view, or None if this one cannot see the folder or the index has changed since."""
-        if cls._opened is None or cls._opened[0] != address:
-            store, device = Store(address.folder), resolve_device(address.device)
-            view = cls(store, address.method, device, address.backend) if store.exists() else None
-            cls._opened = address, view if view and view.version == address.version else None
-        return cls._opened[1]
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:

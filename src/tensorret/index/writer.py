@@ -5,11 +5,12 @@ from dataclasses import asdict
 
 import torch
 
-from tensorret.collection import encoded_fields, with_shard
 from tensorret.core.features import BASE_FIELDS, Features, Segment, Tensors
 from tensorret.core.progress import notice, track
 from tensorret.core.ragged import Ragged
 from tensorret.core.stages import Method, Retriever
+from tensorret.encoding import encoded_fields, with_shard
+from tensorret.index.encoder import Encoder
 from tensorret.index.merging import plan_merge
 from tensorret.index.view import collection_of, difference, mismatch, same_stage, stored_method
 from tensorret.methods import spec_of
@@ -27,6 +28,9 @@ class Writer:
 
     Until a retriever's model is final, new images are committed raw, and encoded by `finish`. From
     then on they are encoded before each commit. All of a retriever's shards are from its one stored model.
+
+    Attributes:
+        encoder: Does the encoding that `add` would, for a caller who can do it sooner.
 
     Args:
         method: What the caller means to add images with. It must extract and encode as the index does.
@@ -47,6 +51,8 @@ class Writer:
             self._fits: dict[str, dict[str, int]] = catalogue.get("fits", {})
         # Rows by field and live key, kept since reading them opens each file.
         self._counts: dict[str, dict[int, int]] = {}
+        self.encoder = Encoder(device)
+        self._update_encoder()
         store.sweep()
 
     def rows_to_freeze(self) -> dict[str, int]:
@@ -61,13 +67,13 @@ class Writer:
     def add(self, entries: Sequence[Entry], features: Features, replaced: Sequence[int]) -> None:
         """Commit images under new keys, and remove those that they replace."""
         entries = [entry._replace(key=self.next_key + row) for row, entry in enumerate(entries)]
+        features = self.encoder(features)
         segment = Segment([e.name for e in entries], torch.tensor([e.key for e in entries]), features)
         for name in filter(self._is_final, self._retrievers):
             segment = with_shard(segment, name, self._retrievers[name], self._models[name], self.device)
-        fields = [field for field in segment.features.fields if field not in self._spent_fields()]
         with self.store.writing() as catalogue:
             number = catalogue.add_segment(len(entries))
-            write_segment(self.store, catalogue, number, segment, fields, segment.shards)
+            write_segment(self.store, catalogue, number, segment, features.fields, segment.shards)
             catalogue.drop_images(replaced)
             catalogue.add_images(number, entries)
             catalogue.set("next_key", self.next_key + len(entries))
@@ -179,6 +185,12 @@ class Writer:
                 needed.update(stage.reads)
         return spent - needed
 
+    def _update_encoder(self) -> None:
+        final = filter(self._is_final, self._retrievers)
+        self.encoder.use(
+            [(self._retrievers[name], self._models[name]) for name in final], self._spent_fields()
+        )
+
     def _refit(self, name: str) -> None:
         """Learn a model, and swap it in with everything that it encodes."""
         retriever, parts = self._retrievers[name], self._parts()
@@ -191,6 +203,7 @@ class Writer:
         self._fits[name] = {"rows": self._rows(retriever), "next_key": self.next_key}
         for field in self._spent_fields():
             self._counts.pop(field, None)
+        self._update_encoder()
         with self.store.writing() as catalogue:
             self._encode(catalogue, parts, name, model)
             catalogue.put_file(NO_SEGMENT, "model", name, self.store.files.write(model))

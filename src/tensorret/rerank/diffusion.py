@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Tensors
-from tensorret.core.ragged import Ragged, best_of_groups, rows_of
+from tensorret.core.ragged import best_of_groups
 from tensorret.core.ranking import Ranking
 from tensorret.core.stages import Refiner, Searchable
 from tensorret.rerank.geometry import project
@@ -65,14 +65,12 @@ class Diffusion(Refiner):
         boxes = _mapped(direct.evidence["transform"], queries["region"].values[direct.lists.owners()])
         sources, targets, used, shares = self._reach(edges, seeds, inliers, boxes, start)
 
-        strengths = _strength(edges.inliers)
-        degrees = start.new_zeros(count).index_add_(0, Ragged(strengths, edges.offsets).owners(), strengths)
-        weights = (
-            self.alpha
-            * shares
-            * strengths[used]
-            * (degrees[sources % count] * degrees[targets % count]).rsqrt()
+        images, places = (torch.stack([sources, targets]) % count).unique(return_inverse=True)
+        around = edges.leaving(images)
+        degrees = start.new_zeros(len(images)).index_add_(
+            0, around.owners(), _strength(edges.inliers(around.values))
         )
+        weights = self.alpha * shares * _strength(edges.inliers(used)) * degrees[places].prod(0).rsqrt()
         nodes, ends = torch.cat([seeds, sources, targets]).unique(return_inverse=True)
         sources, targets = ends[len(seeds) :].view(2, -1)
         mass = injected = start[nodes]
@@ -103,20 +101,19 @@ class Diffusion(Refiner):
         for _ in range(self.hops):
             seen[nodes] = True
             images = nodes % count
-            degrees = edges.offsets.diff()[images]
-            used = rows_of(edges.offsets[images], degrees)
-            origins = torch.repeat_interleave(degrees, output_size=len(used))
-            region, matched = boxes[origins], edges.boxes[used]
+            around = edges.leaving(images)
+            used, origins = around.values, around.owners()
+            region, matched = boxes[origins], edges.boxes(used)
             shares = _shared_area(region, matched) / _shared_area(matched, matched) / ENOUGH_SHARED
             shares = shares.nan_to_num(0).clamp(self.outside_share, 1)
             targets = (nodes - images)[origins] + edges.targets[used]
             steps.append((nodes[origins], targets, used, shares))
 
-            passed = trust[origins].minimum(_strength(edges.inliers[used]) * shares)
+            passed = trust[origins].minimum(_strength(edges.inliers(used)) * shares)
             new = (~seen[targets]).nonzero()[:, 0]
             order = new[best_of_groups(targets[new], passed[new])]
             nodes, trust, links = targets[order], passed[order], used[order]
-            boxes = _mapped(edges.transforms[links], region[order])
+            boxes = _mapped(edges.transforms(links), region[order])
         sources, targets, used, shares = (torch.cat(column) for column in zip(*steps, strict=True))
         return sources, targets, used, shares
 

@@ -15,6 +15,7 @@ import xxhash
 
 from tensorret.core.errors import TensorretError
 from tensorret.core.features import Tensors
+from tensorret.core.parcels import map_file
 
 _OURS = re.compile(r"[0-9a-f]{32}\.safetensors")
 
@@ -74,7 +75,7 @@ class DiskFiles:
         """Map a file into memory. The mapping outlives the file's deletion."""
         path = self._path(file)
         try:
-            return safetensors.torch.load_file(path)
+            return map_file(path)
         except (OSError, RuntimeError, safetensors.SafetensorError) as error:
             raise DamagedIndexError(path, f"cannot be read ({error})") from None
 

@@ -1,20 +1,22 @@
 """Reading images by id from many segments, onto a device."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
 from tensorret.core.devices import memory_budget
-from tensorret.core.features import Features, Segment, Tensors
+from tensorret.core.features import Features, Segment, Tensors, moved_tensors
 from tensorret.core.ragged import Ragged, offsets_of
+from tensorret.core.transfers import moved
 
 
 class SegmentReader:
     """The live images of some segments, numbered in the order of their names.
 
-    That order makes every result independent of how the images fell into segments. On a GPU, fields
-    and shards stay resident while there is room, and the rest streams through on each use.
+    That order makes every result independent of how the images fell into segments. On a GPU, shards
+    and much-read fields stay resident while there is room, and the rest streams through on each use.
 
     Attributes:
         names: Of the B live images, sorted.
@@ -36,7 +38,8 @@ class SegmentReader:
         )
         self.columns = self._columns.to(device)
         self.keys = keys[self._columns].to(device)
-        self._resident: dict[tuple[int, str], Ragged] = {}
+        self._streamed: Counter[str] = Counter()
+        self._resident: dict[str, Ragged] = {}
         self._resident_shards: dict[tuple[int, str], Tensors] = {}
 
     def __len__(self) -> int:
@@ -44,23 +47,16 @@ class SegmentReader:
 
     def counts(self, field: str) -> Tensor:
         """[B] rows that each image owns in a field, without loading them."""
-        counts = torch.cat([segment.features[field].counts.cpu() for segment in self.segments])
-        return counts[self._columns].to(self.device)
+        return moved(self._counts(field)[self._columns], self.device)
 
     def read(self, fields: Iterable[str], ids: Tensor | None = None) -> Features:
         """Load fields of the given images, or of all, onto the device."""
-        columns = self._columns if ids is None else self._columns[ids.cpu()]
-        homes, order = (torch.searchsorted(self._starts, columns, right=True) - 1).sort(stable=True)
-        used, counts = homes.unique_consecutive(return_counts=True)
-        groups = (columns[order] - self._starts[homes]).split(counts.tolist())
-        wanted = list(zip(used.tolist(), groups, strict=False)) or [(0, columns)]
-        features = Features(
-            {
-                field: Ragged.cat([self._field(i, field).take(rows).to(self.device) for i, rows in wanted])
-                for field in fields
-            }
-        )
-        return features if bool((order.diff() > 0).all()) else features.take(order.argsort())
+        fields, ids = list(fields), torch.arange(len(self)) if ids is None else ids
+        resident = [field for field in fields if self._keeps(field, len(ids))]
+        features = self._stream([field for field in fields if field not in resident], ids)
+        if resident:
+            features |= Features(self._resident).only(resident).take(self.columns[moved(ids, self.device)])
+        return features.only(fields)
 
     def shard(self, segment: int, name: str) -> Tensors:
         """A retriever's search structure for one segment, on the device."""
@@ -68,19 +64,43 @@ class SegmentReader:
             return self._resident_shards[segment, name]
         shard = self.segments[segment].shards[name]
         fits = self._has_room(sum(value.nbytes for value in shard.values()))
-        shard = self.on_device(shard)
+        shard = moved_tensors(shard, self.device)
         if fits:
             self._resident_shards[segment, name] = shard
         return shard
 
-    def on_device(self, tensors: Tensors) -> Tensors:
-        return {key: value.to(self.device) for key, value in tensors.items()}
+    def _counts(self, field: str) -> Tensor:
+        return torch.cat([segment.features[field].counts.cpu() for segment in self.segments])
 
-    def _field(self, segment: int, name: str) -> Ragged:
-        rows = self.segments[segment].features[name]
-        if (segment, name) not in self._resident and self._has_room(rows.values.nbytes):
-            self._resident[segment, name] = rows.to(self.device)
-        return self._resident.get((segment, name), rows)
+    def _stream(self, fields: Sequence[str], ids: Tensor) -> Features:
+        """Gather on the host, so that a field is one upload however many segments it comes from."""
+        if not fields:
+            return Features({})
+        columns = self._columns[ids.cpu()]
+        homes, order = (torch.searchsorted(self._starts, columns, right=True) - 1).sort(stable=True)
+        used, counts = homes.unique_consecutive(return_counts=True)
+        groups = (columns[order] - self._starts[homes]).split(counts.tolist())
+        wanted = list(zip(used.tolist(), groups, strict=False)) or [(0, columns)]
+        features = Features(
+            {
+                field: Ragged.cat([self.segments[i].features[field].take(rows) for i, rows in wanted])
+                for field in fields
+            }
+        ).to(self.device)
+        return features if bool((order.diff() > 0).all()) else features.take(order.argsort())
+
+    def _keeps(self, field: str, images: int) -> bool:
+        """Whether a field is on the card. It moves there once half its size has been streamed."""
+        if self.device.type == "cuda" and field not in self._resident:
+            self._streamed[field] += images
+            parts = [segment.features[field].values for segment in self.segments]
+            if 2 * self._streamed[field] >= len(self) and self._has_room(sum(part.nbytes for part in parts)):
+                lengths = [len(part) for part in parts]
+                values = parts[0].new_empty(sum(lengths), *parts[0].shape[1:], device=self.device)
+                for slot, part in zip(values.split(lengths), parts, strict=True):
+                    slot.copy_(moved(part, self.device))
+                self._resident[field] = Ragged.from_counts(values, moved(self._counts(field), self.device))
+        return field in self._resident
 
     def _has_room(self, size: int) -> bool:
         """Whether a GPU can keep this much more, and still leave half of itself for batches."""
@@ -88,5 +108,6 @@ class SegmentReader:
             return False
         total = torch.cuda.get_device_properties(self.device).total_memory
         return (
-            size < memory_budget(self.device) and torch.cuda.memory_allocated(self.device) + size < total // 2
+            size < 2 * memory_budget(self.device)
+            and torch.cuda.memory_allocated(self.device) + size < total // 2
         )

@@ -1,0 +1,143 @@
+"""Pickling for another rank, without sending what it can get more cheaply.
+
+A mapped tensor travels as its file's name, a `Shared` value travels once, and a large array is not
+copied. Whatever was on the sender's card arrives on the receiver's.
+"""
+
+from __future__ import annotations
+
+import io
+import itertools
+import operator
+import pickle
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
+
+import safetensors.torch
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from tensorret.core.devices import resolve_device
+from tensorret.core.features import Tensors
+from tensorret.core.transfers import moved
+
+T = TypeVar("T")
+
+APART_BYTES = 1 << 16  # a smaller array is not worth a message of its own
+
+_origins = WeakIdKeyDictionary()  # of mapped tensors: their file, and their name in it
+_numbers = itertools.count()
+_made: WeakValueDictionary[int, Shared[Any]] = WeakValueDictionary()
+_received: dict[int, Shared[Any]] = {}
+
+
+class UnreachableError(Exception):
+    """A parcel refers to a file that this rank cannot open."""
+
+
+class Shared(Generic[T]):
+    """A value that each rank is sent once, and keeps for as long as the sender does. It must not change."""
+
+    def __init__(self, value: T) -> None:
+        self.value, self.number, self.holders = value, next(_numbers), set[int]()
+        _made[self.number] = self
+
+
+def map_file(path: Path) -> Tensors:
+    """Map a safetensors file that will never change."""
+    tensors, file = safetensors.torch.load_file(path), _File(path)
+    for name, tensor in tensors.items():
+        _origins[tensor] = (file, name)
+    return tensors
+
+
+def pack(value: object, rank: int) -> list[Tensor]:
+    """The uint8 pieces to send to a rank. They may share memory with the value."""
+    stream, apart = io.BytesIO(), []
+
+    def in_stream(buffer: pickle.PickleBuffer) -> bool:
+        if (data := buffer.raw()).readonly or len(data) < APART_BYTES:
+            return True
+        apart.append(data)
+        return False
+
+    packer = _Packer(stream, 5, buffer_callback=in_stream)
+    packer.rank, packer.shared = rank, []
+    packer.dump(value)
+    for shared in packer.shared:
+        shared.holders.add(rank)
+    return [torch.frombuffer(data, dtype=torch.uint8) for data in (stream.getbuffer(), *apart)]
+
+
+def unpack(pieces: Sequence[Tensor]) -> Any:
+    """Raises `UnreachableError`, also for a `Shared` value that did so when it was first sent."""
+    stream, *apart = (piece.numpy().data for piece in pieces)
+    return pickle.loads(stream, buffers=apart)
+
+
+def shared_numbers() -> list[int]:
+    """Of the `Shared` values that are alive on this rank."""
+    return list(_made)
+
+
+def keep_shared(numbers: Sequence[int]) -> None:
+    """Let go of every received value but these."""
+    for number in _received.keys() - numbers:
+        del _received[number]
+
+
+class _File:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __reduce__(self) -> Any:
+        return _open, (self.path,)
+
+
+class _Packer(pickle.Pickler):
+    rank: int
+    shared: list[Shared[Any]]
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Shared):
+            self.shared.append(value)
+            return (
+                (_recall, (value.number,))
+                if self.rank in value.holders
+                else (_keep, (value.number, value.value))
+            )
+        if isinstance(value, torch.device) and value.type == "cuda":
+            return resolve_device, ("cuda",)
+        if not isinstance(value, Tensor):
+            return NotImplemented
+        if value in _origins:
+            return operator.getitem, _origins[value]
+        if value.is_cuda:
+            return moved, (value.cpu(), value.device)
+        # torch would pickle all the storage behind a view. NumPy has no bfloat16.
+        return (
+            NotImplemented
+            if value.dtype == torch.bfloat16
+            else (torch.from_numpy, (value.numpy(force=True),))
+        )
+
+
+def _open(path: Path) -> Tensors:
+    try:
+        return safetensors.torch.load_file(path)
+    except OSError:
+        raise UnreachableError(path.parent) from None
+
+
+def _keep(number: int, value: T) -> Shared[T]:
+    _received[number] = Shared(value)
+    return _received[number]
+
+
+def _recall(number: int) -> Shared[Any]:
+    if number not in _received:
+        raise UnreachableError
+    return _received[number]

@@ -1,0 +1,159 @@
+"""What the host does for a card: launches, waits and transfers, counted on the stand-in."""
+
+import queue
+from dataclasses import replace
+
+import pytest
+import torch
+from card_cases import COUNT, CPU, collect, extract, methods
+from mock_card import CUDA, mock_card
+
+from tensorret import Index, extraction
+from tensorret.collection import Collection
+from tensorret.core import transfers
+from tensorret.core.features import Features, Segment
+from tensorret.core.ranking import Ranking
+from tensorret.core.stages import Method, PairScorer
+from tensorret.data.images import load_picture
+from tensorret.extract.thumbnail import Thumbnail
+from tensorret.extraction import Item, extract_all
+
+
+def assert_steady(card, work):
+    """No line launches or waits more often for a larger batch. `work(n)` repeats its inputs n times."""
+    counts = []
+    for repeats in (1, 1, 1, 3):  # the first runs upload what stays on the card
+        card.waits.clear()
+        card.launches.clear()
+        work(repeats)
+        counts.append((card.waits.copy(), card.launches.copy()))
+    (waits, launches), (more_waits, more_launches) = counts[2:]
+    assert launches and not more_waits - waits and not more_launches - launches
+
+
+@methods("sift", "copy", "instance_deep", "gist_aligned", "dense_bow_neti")
+def test_a_batch_of_pictures_of_mixed_sizes_costs_the_host_no_more(method, images):
+    for extractor in method.extractors.values():
+        stage = replace(extractor, min_side=80) if hasattr(extractor, "min_side") else extractor
+        sides = zip(images.values(), (96, 64, 90, 40), strict=True)
+        pictures = [load_picture(each, max_side=side, colour=stage.colour) for each, side in sides]
+        with mock_card() as card:
+            assert_steady(card, lambda n, stage=stage, some=pictures: stage.extract(some * n, CUDA))
+
+
+@methods()
+def test_a_batch_of_queries_or_pairs_costs_the_host_no_more(method, images, queries):
+    features, asked = extract(method, images), extract(method, queries)
+    lists = [torch.arange(COUNT).repeat(COUNT * n, 1) for n in range(4)]
+    with mock_card() as card:
+        collection = collect(method, images, features, CUDA)
+        assert_steady(card, lambda n: collection.search(Features.cat([asked] * n), None))
+        if any(isinstance(stage, PairScorer) for stage in method.stages.values()):
+            shortlists = [Ranking.from_dense(ids, ids) for ids in lists]
+            assert_steady(card, lambda n: collection.rerank(Features.cat([asked] * n), shortlists[n]))
+
+
+@pytest.mark.parametrize("room", [True, False])
+@methods("instance")
+def test_reading_from_more_segments_costs_the_host_no_more(method, images, room, monkeypatch):
+    features = extract(method, images)
+    segments = [
+        Segment([f"{i}{name}" for name in images], torch.arange(4) + 4 * i, features) for i in range(4)
+    ]
+    monkeypatch.setattr(Collection, "_has_room", lambda self, size: room)
+    with mock_card() as card:
+        collection = Collection(method, segments, device=CUDA)
+        assert_steady(
+            card, lambda n: collection.read(["bisift"], torch.arange(4 + 4 * n, device=CUDA).flip(0))
+        )
+        assert bool(collection._resident) == room
+
+
+@methods("copy")
+def test_a_first_query_uploads_its_candidates_and_not_their_fields(method, images):
+    features = extract(method, images)
+    many = Features.cat([features] * 5)
+    with mock_card() as card:
+        collection = collect(method, [f"{i:02}" for i in range(20)], many, CUDA)
+        assert torch.equal(
+            collection.read(["sift"], torch.tensor([6]))["sift"].values.cpu(), features["sift"][2]
+        )
+        assert card.traffic["up beside"] < features["sift"].values.nbytes / 2
+
+
+@methods("copy", "gist_aligned")
+def test_pixels_go_up_and_only_rankings_come_down(method, images, queries, monkeypatch):
+    monkeypatch.setattr("tensorret.index.queries.KEPT_QUERIES", 0)
+    sides = zip(*(photo.size for photo in queries.values()), strict=True)
+    pixels = COUNT * max(next(sides)) * max(next(sides)) * (1 if method.name == "copy" else 3)
+    with mock_card() as card:
+        index = Index(None, method, device="cuda")
+        index.add(images)
+        index.search(queries)
+        card.traffic.clear()
+        ranking = index.search(queries).ranking
+    parts = [ranking.ids, ranking.scores, ranking.offsets, *ranking.evidence.values()]
+    assert card.traffic["down"] == sum(part.nbytes for part in parts)
+    # Two extractors read the same pictures. The rest is sizes, regions and hashes.
+    assert pixels <= card.traffic["up beside"] < pixels + 2000 and not card.traffic["up"]
+
+
+@methods("instance")
+def test_a_final_vocabulary_encodes_new_images_before_they_leave_the_card(method, images, queries):
+    stages = {
+        "local": method.stages["local"],
+        "words": replace(method.stages["words"], words=8, rows_per_word=2),
+    }
+    reference = Index(None, Method("small", stages), device="cpu")
+    descriptors = extract(reference.method, queries)["sift"].values
+    with mock_card() as card:
+        index = Index(None, reference.method, device="cuda")
+        index.add(images)
+        card.traffic.clear()
+        index.add({f"new {name}": photo for name, photo in queries.items()})
+        assert card.traffic["down"] < descriptors.nbytes / 2
+        assert len(index) == 2 * COUNT and "sift" not in index.info()["fields"]
+
+
+def test_the_next_batch_goes_up_while_this_one_is_computed(images, monkeypatch):
+    uploads, waiting, send, squeeze = queue.Queue(), [], extraction.send, Thumbnail.extract
+
+    def watched_send(pictures, device):
+        uploads.put(sent := send(pictures, device))
+        return sent
+
+    def waiting_extract(stage, pictures, device):
+        while len(waiting) < 2:  # never ends unless the next upload starts before this batch is done
+            waiting.append(uploads.get(timeout=60))
+        assert waiting.pop(0) is pictures and pictures.upload
+        return squeeze(stage, pictures, device)
+
+    items = [Item(*each) for each in images.items()]
+    expected = extract_all({"a": Thumbnail()}, items, CPU).features["thumbnail"].values
+    monkeypatch.setattr(extraction, "_batch_size", lambda *arguments: 2)
+    monkeypatch.setattr(extraction, "send", watched_send)
+    monkeypatch.setattr(Thumbnail, "extract", waiting_extract)
+    with mock_card():
+        found = extract_all({"a": Thumbnail()}, items, CUDA).features["thumbnail"].values
+    torch.testing.assert_close(found, expected, atol=1, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (5, 7), (33,)])
+def test_an_upload_goes_in_pieces_and_never_makes_the_host_wait(shape, monkeypatch):
+    monkeypatch.setattr(transfers, "PIECE_BYTES", 32)
+    values = torch.randn(shape, generator=torch.Generator().manual_seed(0)).t()
+    with mock_card() as card:
+        there = transfers.moved(values, CUDA)
+        assert there.device == CUDA and not card.waits and card.traffic["up beside"] == values.nbytes
+        assert torch.equal(there.cpu(), values)
+
+
+def test_the_stand_in_sees_a_race_between_streams():
+    with mock_card():
+        upload = transfers.Upload(torch.ones(3), CUDA)
+        with pytest.raises(RuntimeError, match="does not wait"):
+            upload._copy.sum()
+        torch.cuda.current_stream().wait_event(upload._done)
+        with pytest.raises(RuntimeError, match="could reuse"):
+            upload._copy.sum()
+        assert upload.result().sum() == 3
