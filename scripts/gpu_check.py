@@ -19,9 +19,9 @@ from typing import TypeVar
 sys.path.insert(0, str(Path(__file__).with_name("benchmarks")))
 
 import torch
-from gpu_checks import agreement, material
+from gpu_checks import agreement, material, two_ranks
 from gpu_checks.agreement import Check
-from gpu_checks.timings import Timings
+from gpu_checks.stages import AllTimings
 from harness import installed
 from results import Record
 
@@ -58,9 +58,11 @@ class Run:
                 for suite in (agreement.stages, agreement.end_to_end):
                     work = partial(suite, method, images, queries, self.device)
                     self.checks += self._gather(f"{name}, {suite.__name__}", work)
+        if not self.quick:
+            self.checks += self._gather("two ranks", partial(two_ranks.compare, self.device))
 
     def measure(self) -> None:
-        timings = Timings(self.device, self.quick)
+        timings = AllTimings(self.device, self.quick)
         for suite in timings.SUITES:
             self.record.races.extend(self._gather(f"timing {suite}", getattr(timings, suite)))
 

@@ -2,7 +2,7 @@
 
 import functools
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import torch
@@ -64,7 +64,7 @@ class Timings:
 
     def hamming(self) -> Iterator[Race]:
         pairs, few = (4, 2) if self.quick else (1000, 30)
-        codes = self._codes(pairs * self.rows).to(self.device)
+        codes = self._random(pairs * self.rows, 16).to(self.device)
         spans = torch.tensor([[0, self.rows, self.rows * pair, self.rows] for pair in range(pairs)])
         bits = unpack_bits(codes[: few * self.rows]).float().view(few, self.rows, -1)
         peer = "torch.cdist and topk"
@@ -86,9 +86,12 @@ class Timings:
 
     def exhaustive(self) -> Iterator[Race]:
         count = 20 if self.quick else OXFORD_IMAGES
-        codes = Ragged(self._codes(count * self.rows), torch.arange(count + 1) * self.rows)
+        codes = Ragged(self._random(count * self.rows, 16), torch.arange(count + 1) * self.rows)
         features = Features({"bisift": codes})
-        collection, query = self._collection(load_method("bisift"), features), features.take(torch.arange(1))
+        collection, query = (
+            self._collection(load_method("bisift"), features, self.device),
+            features.take(torch.arange(1)),
+        )
         yield self._race(
             f"One exhaustive BiSIFT query, {count:,} images of {self.rows:,} random codes",
             {OURS: lambda: collection.search(query, 10).to("cpu")},
@@ -99,16 +102,21 @@ class Timings:
     def verification(self) -> Iterator[Race]:
         method = load_method("instance", {"local": {"keypoints": self.rows}}).before("diffuse")
         images, queries = (
-            extract_all(method.extractors, [Item("", photo) for photo in photos], self.device).features
-            for photos in (self.photos, map(material.edited, self.photos))
+            self._features(method, p) for p in (self.photos, map(material.edited, self.photos))
         )
         method = Method(method.name, method.rerankers)
-        collection, ids = self._collection(method, images), torch.arange(len(images)).repeat(len(queries), 1)
+        collection, ids = (
+            self._collection(method, images, self.device),
+            torch.arange(len(images)).repeat(len(queries), 1),
+        )
         yield self._race(
             f"Matching and verifying, {len(images['sift'].values) // len(images):,} keypoints an image",
-            {OURS: lambda: collection.rerank(queries, Ranking.from_dense(ids, ids)).to("cpu")},
+            {
+                OURS: lambda: collection.rerank(queries, Ranking.from_dense(ids, ids)).to("cpu"),
+                "kornia": self._kornia_pair(queries, images),
+            },
             unit="pair",
-            count=ids.numel(),
+            count={OURS: ids.numel(), "kornia": 1},
             limit=1 / 20_000,
         )
 
@@ -143,12 +151,17 @@ class Timings:
         crop = self.photos[photo].resize(size, Image.Resampling.BILINEAR, (4 * shift, 3 * shift, *self.size))
         crop.save(folder / f"{number}.jpg", quality=90)
 
-    def _codes(self, count: int) -> torch.Tensor:
-        return torch.randint(256, (count, 16), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    def _random(self, count: int, width: int) -> torch.Tensor:
+        return torch.randint(
+            256, (count, width), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
+        )
 
-    def _collection(self, method: Method, features: Features) -> Collection:
+    def _features(self, method: Method, photos: Iterable[Image.Image]) -> Features:
+        return extract_all(method.extractors, [Item("", photo) for photo in photos], self.device).features
+
+    def _collection(self, method: Method, features: Features, device: torch.device) -> Collection:
         names = [f"{number:05}" for number in range(len(features))]
-        return Collection.from_features(method, names, features, device=self.device)
+        return Collection.from_features(method, names, features, device=device)
 
     def _kornia(self, pictures: list[Picture], keypoints: int) -> Callable[[], float] | None:
         if not installed("kornia"):
@@ -171,6 +184,22 @@ class Timings:
             return int(torch.cat(responses).count_nonzero()) / len(pictures)  # it pads with zeros
 
         return extract
+
+    def _kornia_pair(self, queries: Features, images: Features) -> Callable[[], object] | None:
+        """The ratio test on SIFT and RANSAC, for a pair that matches: there RANSAC stops soonest."""
+        if not installed("kornia"):
+            return None
+        from kornia import feature, geometry
+
+        sift = [side["sift"][0].float().to(self.device) for side in (queries, images)]
+        points = [side["frames"][0][:, :, 2].to(self.device) for side in (queries, images)]
+        ransac = geometry.RANSAC("homography", inl_th=0.012 * max(self.size))
+
+        def verify() -> object:
+            first, second = feature.match_snn(*sift, 0.8)[1].unbind(1)
+            return ransac(points[0][first], points[1][second])
+
+        return verify
 
 
 def _in_torch(work: Callable[[], object]) -> Callable[[], object]:

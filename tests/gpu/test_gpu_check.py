@@ -3,13 +3,15 @@
 import gpu_check
 import pytest
 import torch
+from gpu_checks import two_ranks
 from mock_card import mock_card
 
 from tensorret.ops import top2
 
 
 def test_passes_and_names_the_card(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpu_checks.timings.installed", lambda name: False)
+    for module in ("timings", "stages"):
+        monkeypatch.setattr(f"gpu_checks.{module}.installed", lambda name: False)
     monkeypatch.setattr(gpu_check, "method_files", lambda: ["copy", "instance_deep"])
     with mock_card():
         assert gpu_check.main(["--quick", "--output", str(tmp_path / "table.md")]) == 0
@@ -25,6 +27,11 @@ def test_fails_on_a_card_that_computes_wrongly(tmp_path, monkeypatch):
     with mock_card():
         assert gpu_check.main(["--quick", "--only", "check", "--output", str(tmp_path / "table.md")]) == 1
     assert "FAILED: backend=auto: Hamming top-2" in (tmp_path / "table.md").read_text(encoding="utf-8")
+
+
+def test_two_ranks_agree_with_one_process(device):
+    checks = list(two_ranks.compare(device))
+    assert [check.what.split()[-1] for check in checks if check.passed] == ["search", "duplicates"]
 
 
 def test_says_when_there_is_no_card(monkeypatch, capsys):
