@@ -57,6 +57,12 @@ def out(home, tmp_path, monkeypatch) -> Path:
     return tmp_path / "out"
 
 
+def test_searching_an_empty_index_says_so(out, tmp_path, capsys):
+    Index(tmp_path / "empty")
+    run("search", f"index={tmp_path / 'empty'}", "queries=queries", f"output={out}")
+    assert "holds no images" in capsys.readouterr().err and not read(out / "rankings.csv")
+
+
 def test_index_lists_what_it_added_and_skipped(home):
     assert [row["image"] for row in read(home / "indexed/skipped.csv")] == ["broken.jpg"]
     assert [row["change"] for row in read(home / "indexed/changes.csv")] == ["added"] * 4

@@ -139,6 +139,13 @@ def test_an_empty_index_finds_nothing_and_takes_on_another_method(tmp_path):
     assert Index.open(tmp_path / "index").method.stages["tiles"].shift == 1
 
 
+@pytest.mark.parametrize("images", [0, [0], ["003.png", 4], toy.photo(3)])
+def test_only_names_and_paths_remove_anything(index, images):
+    with pytest.raises(TensorretError, match="by name or path"):
+        index.remove(images)
+    assert "003.png" in index
+
+
 def test_a_view_outlives_compaction_and_the_next_search_sees_it(index):
     batches = Index.open(index.folder).search_batches(toy.photo(3))
     reader = Index.open(index.folder)

@@ -60,6 +60,11 @@ def test_a_changed_query_is_not_answered_from_an_earlier_run(job):
     assert table(rerank_file(*job))["000.png"][0] == ("001.png", 2)
 
 
+def test_a_query_written_with_and_without_its_extension_is_one_query(job):
+    job[2].write_text("query,image,rank\n001,003.png,1\n001.png,002.png,2\n001,001,3\n")
+    assert table(rerank_file(*job)) == {"001.png": EXPECTED["001.png"]}
+
+
 def test_unknown_names_are_listed_and_a_trec_run_needs_no_extensions(job):
     job[2].write_text(
         "001 Q0 002 1 0.9 run\n001 Q0 001 2 0.8 run\n001 Q0 nope 3 0.7 run\nwho Q0 001 1 0.9 run\n"

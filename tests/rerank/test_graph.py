@@ -93,6 +93,22 @@ def test_the_graph_follows_additions_and_removals(monkeypatch):
         assert_same_ranking(collection.search(views([0]), None), afresh.search(views([0]), None))
 
 
+def test_a_graph_stored_without_its_edges_ranks_the_same():
+    collection = collect(Diffusion())
+    expected = collection.search(views([0]), None)
+    for name in ("offsets", "targets", "ways"):
+        del collection.models["last"][name]
+    assert_same_ranking(collection.search(views([0]), None), expected)
+
+
+def test_a_search_scores_once_and_sorts_no_edges(monkeypatch):
+    collection, calls, score = collect(Diffusion()), [], BagOfWords.score
+    collection.derive()
+    monkeypatch.setattr(BagOfWords, "score", lambda *arguments: calls.append(1) or score(*arguments))
+    monkeypatch.delattr("tensorret.rerank.graph._adjacency")
+    assert order(collection, collection.search(views([0]), 1)) == "w" and len(calls) == 1
+
+
 def test_diffusion_follows_the_chain_as_far_as_its_hops(device):
     collection = collect(Diffusion(), device=device)
     ranking = collection.search(views([0]), None)

@@ -9,6 +9,7 @@ from tensorret.cli.findings import Findings, skipped_sections
 from tensorret.cli.job import Job
 from tensorret.core.errors import TensorretError
 from tensorret.core.features import Box
+from tensorret.core.progress import notice
 from tensorret.data.folders import Skipped
 from tensorret.index import Index, Results, rerank_file
 from tensorret.index import match as match_pair
@@ -47,6 +48,8 @@ def search(
     trec: bool = False,
 ) -> list[Table]:
     opened = _open(job, index)
+    if not len(opened):
+        notice(f"The index holds no images. Add some: tensorret index images=DIR index={index}")
     folder = _begin(job, RANKING_FILES, opened, queries)
     return _report(folder, "Search", opened, opened.search_batches(queries, top, box=box), trec)
 

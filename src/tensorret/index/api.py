@@ -120,7 +120,11 @@ class Index:
         Returns:
             The names that were removed.
         """
-        wanted = [images] if isinstance(images, str | os.PathLike) else list(images)
+        wanted = [images] if isinstance(images, str) or not isinstance(images, Iterable) else list(images)
+        if mistaken := [each for each in wanted if not isinstance(each, str | os.PathLike)]:
+            raise TensorretError(
+                f"Remove images by name or path, not by {type(mistaken[0]).__name__}. See Index.names."
+            )
         with self._store.lock(), use_backend(self.backend):
             return updates.remove(Writer(self._store, self.device), [os.fspath(each) for each in wanted])
 

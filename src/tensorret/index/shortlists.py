@@ -67,6 +67,7 @@ def rerank_file(
     with _workplace(xxhash.xxh3_128_hexdigest(json.dumps(job).encode())) as (folder, database):
         _sort(database, path)
         wanted, skipped = _resolve(database, "query", asked, partial(_file, asked))
+        _join_spellings(database, wanted)
         if files is None:
             known, unknown = _resolve(database, "image", view.ids, view.locate)
         else:
@@ -83,6 +84,18 @@ def rerank_file(
         items = {written: Item(written, asked[name].image) for written, name in wanted.items()}
         skipped += _without_candidates(database, items, ids)
         yield from checked(_batches(database, view, items, ids), skipped, "row of the candidates")
+
+
+def _join_spellings(database: sqlite3.Connection, queries: dict[str, str]) -> None:
+    """Where a query is also written by its exact name, move its other rows there."""
+    if _has_results(database):  # saved batches are known only by their place
+        return
+    with database:
+        for written, name in list(queries.items()):
+            if written != name and name in queries:
+                database.execute(
+                    "UPDATE pairs SET query = ? WHERE query = ?", (queries.pop(written), written)
+                )
 
 
 def _without_candidates(
