@@ -90,7 +90,17 @@ class Card(TorchFunctionMode):
         return getattr(self._thread, "stream", self._computing)
 
     @contextlib.contextmanager
+    def device(self, device):
+        before, self._thread.guarded = getattr(self._thread, "guarded", False), True
+        try:
+            yield
+        finally:
+            self._thread.guarded = before
+
+    @contextlib.contextmanager
     def stream(self, stream):
+        if not getattr(self._thread, "guarded", False):
+            raise RuntimeError("On leaving this stream, torch would open a context on the first card.")
         before, self._thread.stream = self.current_stream(), stream
         try:
             yield
@@ -118,7 +128,8 @@ class Card(TorchFunctionMode):
         if inside and name in ("tensor", "new_tensor", "as_tensor"):
             self._wait()
         if inside and self.tf32 and name in PRODUCTS:
-            args = (*args[:-2], *map(as_tf32, args[-2:]))
+            first = 0 if name in ("conv2d", "linear") else len(args) - 2
+            args = (*args[:first], *map(as_tf32, args[first : first + 2]), *args[first + 2 :])
         result = function(*args, **kwargs)
         for tensor in tensors_in(result):
             if not any(tensor is other for other in given):
@@ -189,7 +200,8 @@ class Card(TorchFunctionMode):
                 raise RuntimeError("A tensor on the CPU is indexed from the card.")
             if indices and any(tensor is value for tensor in host for value in args[2:]):
                 raise RuntimeError("Values on the CPU are put into the card by index.")
-            if host or any(index.dtype == torch.bool for index in indices):
+            lists = [key for key in (args[1] if isinstance(args[1], tuple) else args[1:2]) if isinstance(key, list)]
+            if host or lists or any(index.dtype == torch.bool for index in indices):
                 self._wait()
         elif name in ("numpy", "__array__"):
             raise TypeError("A tensor on the card cannot become a NumPy array.")
@@ -235,7 +247,7 @@ def mock_card(memory=8 << 30, **options):
     _forget_cached_tensors()
     replies = {name: lambda *_, answer=answer, **__: answer for name, answer in answers.items()}
     card = Card(**options)
-    replies |= {"device": contextlib.nullcontext, "synchronize": lambda device=None: None}
+    replies |= {"device": card.device, "synchronize": lambda device=None: None}
     replies |= {"Stream": Stream, "stream": card.stream, "current_stream": card.current_stream}
 
     class Decoders(ThreadPoolExecutor):

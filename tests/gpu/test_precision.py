@@ -10,6 +10,7 @@ from tensorret.collection import Collection
 from tensorret.core.features import Features
 from tensorret.core.ragged import Ragged
 from tensorret.core.stages import Method
+from tensorret.extract.dense_sift import dense_sift
 from tensorret.ops.backend import use_backend
 from tensorret.ops.top2 import hamming_top2, l2_top2
 from tensorret.retrieve.asmk import ASMK
@@ -77,3 +78,10 @@ def test_vocabulary_signatures_and_scores(kind, device, retriever):
         scores, found = run(where)
     assert all(map(torch.equal, found, expected))
     torch.testing.assert_close(scores, expected_scores)
+
+
+def test_dense_sift_is_within_one_under_the_tf32_that_cudnn_has_by_default(photos):
+    pixels = torch.from_numpy(photos["camera"][None, 100:200, 200:300].copy())
+    with mock_card(tf32=True):
+        found = dense_sift(pixels.to(CUDA)).cpu()
+    assert (found.int() - dense_sift(pixels)).abs().max() == 1

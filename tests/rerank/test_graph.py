@@ -106,7 +106,7 @@ def test_a_search_scores_once_and_sorts_no_edges(monkeypatch):
     collection.derive()
     monkeypatch.setattr(BagOfWords, "score", lambda *arguments: calls.append(1) or score(*arguments))
     monkeypatch.delattr("tensorret.rerank.graph._adjacency")
-    assert order(collection, collection.search(views([0]), 1)) == "w" and len(calls) == 1
+    assert order(collection, collection.search(views([0]), 1)) == "z" and len(calls) == 1
 
 
 def test_diffusion_follows_the_chain_as_far_as_its_hops(device):

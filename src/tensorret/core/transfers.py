@@ -14,7 +14,8 @@ class Upload:
     def __init__(self, tensor: Tensor, device: torch.device) -> None:
         stream = _copy_stream(torch.cuda.current_stream(device).device)
         step = PIECE_BYTES // tensor.element_size()
-        with torch.cuda.stream(stream):
+        # Alone, a stream's block would end by opening a context on the thread's default card.
+        with torch.cuda.device(device), torch.cuda.stream(stream):
             self._copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
             source, target = tensor.reshape(-1), self._copy.view(-1)
             for start in range(0, len(source), step):

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tensorret.core.devices import in_batches
 from tensorret.core.errors import TensorretError
@@ -20,6 +21,8 @@ from tensorret.core.transfers import moved
 from tensorret.extract.stacks import RESIZE_BYTES, Stack, map_stacks, padded_area
 
 BATCH_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 24}
+# Not cuDNN's, which torch prefers on some cards: it builds a plan for each new shape, and photos have many.
+ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +77,8 @@ class Backbone(Extractor):
                 return network.forward_head(network.forward_features(batch), pre_logits=True).float()
 
         size = BATCH_PIXELS[device.type] // pixels.shape[2:].numel()
-        return torch.cat(list(in_batches(embed, len(pixels), size)))
+        with sdpa_kernel(ATTENTION):
+            return torch.cat(list(in_batches(embed, len(pixels), size)))
 
 
 def _by_size(stacks: Sequence[Stack]) -> tuple[list[Tensor], Tensor]:

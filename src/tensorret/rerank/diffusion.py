@@ -132,5 +132,6 @@ def _shared_area(first: Tensor, second: Tensor) -> Tensor:
 
 def _mapped(transforms: Tensor, boxes: Tensor) -> Tensor:
     """The box around each box's corners under its homography."""
-    corners, _ = project(transforms, torch.stack([boxes[:, [0, 2, 0, 2]], boxes[:, [1, 1, 3, 3]]], dim=1))
+    x, y = boxes[:, 0::2].repeat(1, 2), boxes[:, 1::2].repeat_interleave(2, dim=1)
+    corners, _ = project(transforms, torch.stack([x, y], dim=1))
     return torch.cat([corners.amin(2), corners.amax(2)], dim=1)

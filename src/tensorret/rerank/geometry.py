@@ -211,9 +211,9 @@ def _fit(matches: Tentative, design: Tensor, chosen: Tensor) -> Tensor:
     count = chosen.sum(1, keepdim=True)
     normal = (design * chosen.repeat(1, 2)[:, None]) @ design.mT
     prior, stiffness = normal.new_zeros(2, len(normal), 8)
-    linear = [0, 1, 3, 4]
-    prior[:, linear] = ((matches.maps * chosen[:, None]).sum(2) / count.clamp(min=1)).double()
-    stiffness[:, linear] = 2e-4
+    mean_map = (matches.maps * chosen[:, None]).sum(2) / count.clamp(min=1)
+    prior[:, :6].unflatten(1, (2, 3))[..., :2] = mean_map.unflatten(1, (2, 2))
+    stiffness[:, :6].unflatten(1, (2, 3))[..., :2] = 2e-4
     stiffness[:, 6:] = torch.where(count < PERSPECTIVE_FROM, 1e3, 1e-4)
     system = normal[:, :8, :8] + torch.diag_embed(stiffness + 1e-9)
     solution = torch.linalg.solve_ex(system, normal[:, :8, 8] + stiffness * prior).result

@@ -4,6 +4,8 @@ Each place of the product tile keeps its own best and second best key, which cos
 three min or max operations a distance. Threads exchange nothing until a chunk of the database ends.
 """
 
+import functools
+
 import torch
 import triton
 import triton.language as tl
@@ -54,14 +56,19 @@ def fill_top2(queries: Tensor, database: Tensor, spans: Tensor, out: Top2) -> No
             )
         return _two_least(results)
 
-    found = _two_least(torch.cat(list(in_batches(search, len(database), WINDOW)), dim=1))
+    windows = in_batches(search, len(database), WINDOW)
+    found = functools.reduce(lambda *both: _two_least(torch.cat(both, dim=1)), windows)
     halves = found.view(torch.int32)
     out.indices.copy_(halves[:, 0::2])
     out.distances.copy_(halves[:, 1::2])
 
 
 def _two_least(results: Tensor) -> Tensor:
-    return results if results.shape[1] == 2 else results.topk(2, largest=False).values
+    """`topk` would spend a block of threads on each of these short rows."""
+    if results.shape[1] == 2:
+        return results
+    best, place = results.min(1, keepdim=True)
+    return torch.cat([best, results.scatter_(1, place, _MISSING.value).amin(1, keepdim=True)], dim=1)
 
 
 @triton.jit
