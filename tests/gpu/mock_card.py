@@ -200,7 +200,9 @@ class Card(TorchFunctionMode):
                 raise RuntimeError("A tensor on the CPU is indexed from the card.")
             if indices and any(tensor is value for tensor in host for value in args[2:]):
                 raise RuntimeError("Values on the CPU are put into the card by index.")
-            lists = [key for key in (args[1] if isinstance(args[1], tuple) else args[1:2]) if isinstance(key, list)]
+            lists = [
+                key for key in (args[1] if isinstance(args[1], tuple) else args[1:2]) if isinstance(key, list)
+            ]
             if host or lists or any(index.dtype == torch.bool for index in indices):
                 self._wait()
         elif name in ("numpy", "__array__"):
