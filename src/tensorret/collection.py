@@ -14,7 +14,7 @@ from torch import Tensor
 from tensorret.core import ranks
 from tensorret.core.devices import map_batches, memory_budget
 from tensorret.core.features import BASE_FIELDS, Features, Segment, Tensors, cat_tensors, moved_tensors
-from tensorret.core.parcels import Shared
+from tensorret.core.parcels import Shared, is_mapped
 from tensorret.core.progress import track
 from tensorret.core.ragged import Ragged
 from tensorret.core.ranking import Ranking
@@ -74,6 +74,7 @@ class Collection(SegmentReader):
     def model(self, name: str) -> Tensors:
         """What the named stage has learned from the collection."""
         if name not in self.models:
+            self._replica = None
             if name in self.method.retrievers:
                 self.models[name] = self.method.retrievers[name].fit(self)
             else:
@@ -167,7 +168,9 @@ class Collection(SegmentReader):
 
     def map_images(self, work: Callable[[Collection, Tensor], R], ids: Tensor, description: str) -> list[R]:
         """Call `work` on consecutive batches of ids, side by side on threads and ranks. It may be pickled."""
-        self.derive()
+        self._derive_shards()
+        for name in self._pair_scorers():
+            self.model(name)
         # Enough batches in a job that the threads seldom wait for the slowest.
         most = QUERY_BATCH[self.device.type] * (4 * width() if self.device.type == "cpu" else 1)
         jobs, results = [ids[part] for part in ranks.shares(len(ids), most)], []
@@ -178,11 +181,14 @@ class Collection(SegmentReader):
         return results
 
     def _essentials(self) -> Collection:
-        """A collection that searches alike, without the fields that no stage will read."""
+        """A collection that searches alike, without the fields in memory that no stage reads."""
         later = [*BASE_FIELDS, *(field for stage in self.method.rerankers.values() for field in stage.reads)]
         segments = []
         for segment in self.segments:
-            wanted = set(later)
+            wanted = {
+                *later,
+                *(name for name, rows in segment.features.fields.items() if is_mapped(rows.values)),
+            }
             for name, retriever in self.method.retrievers.items():
                 wanted.update(encoded_fields(retriever), () if name in segment.shards else retriever.reads)
             segments.append(
@@ -257,6 +263,7 @@ class Collection(SegmentReader):
         for name, retriever in self.method.retrievers.items():
             for i, segment in enumerate(self.segments):
                 if name not in segment.shards:
+                    self._replica = None
                     self.segments[i] = with_shard(segment, name, retriever, self.model(name), self.device)
 
     def _pair_scorers(self) -> dict[str, PairScorer]:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import safetensors.torch
@@ -104,13 +105,14 @@ def work(tmp_path):
     return tmp_path
 
 
-def launch(*agents):
+def launch(*agents, threads="1"):
     """Run torchrun agents side by side, each with its own arguments."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     tests = str(Path(toy.__file__).parent)
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONPATH": tests}
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": threads, "PYTHONPATH": tests}
+    env = {name: value for name, value in env.items() if value is not None}
     torchrun = [
         sys.executable,
         "-m",
@@ -161,15 +163,43 @@ def test_shares_are_equal_and_cover_everything(count, monkeypatch):
         assert len(parts) == total or len(parts) % count == 0
 
 
-@pytest.mark.parametrize(("variable", "neighbours", "threads"), [("1", 4, [16]), ("3", 4, []), ("1", 1, [])])
-def test_a_machines_ranks_share_its_cores(variable, neighbours, threads, monkeypatch):
-    asked = []
-    monkeypatch.setenv("OMP_NUM_THREADS", variable)
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(neighbours))
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64))
-    monkeypatch.setattr(torch, "set_num_threads", asked.append)
-    ranks._share_cores()
-    assert asked == threads
+@pytest.mark.parametrize(("limit", "threads"), [(None, 32), ("1", 1)])
+def test_ranks_share_the_cores_unless_given_a_limit_and_part_on_an_exit(limit, threads, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import os, sys, torch\n"
+        "from tensorret.core.ranks import lead\n"
+        "os.sched_getaffinity = lambda process: range(64)\n"
+        "def command():\n"
+        "    sys.exit(torch.get_num_threads() != int(sys.argv[1]))\n"
+        "lead(command, 'cpu')\n"
+    )
+    launch(["--nproc-per-node=2", tmp_path / "script.py", str(threads)], threads=limit)
+
+
+@pytest.mark.parametrize("wire", ["cpu", "cuda"])
+def test_a_turn_that_is_cut_short_ends_the_job_without_waiting(wire, monkeypatch):
+    group = mock.Mock(**{"get_rank.return_value": 0, "get_world_size.return_value": 3})
+    group.recv_object_list.side_effect = torch.OutOfMemoryError("no room")
+    for name, value in {"distributed": group, "_wire": lambda: wire, "_parts": lambda pieces: []}.items():
+        monkeypatch.setattr(ranks, name, value)
+    for name in ("_join", "_share_cores"):
+        monkeypatch.setattr(ranks, name, mock.Mock())
+    monkeypatch.setattr(ranks, "_in_step", True)
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "test")
+
+    def persist():
+        with pytest.raises(TensorretError, match="no room"):
+            list(ranks.spread(abs, range(3)))
+        list(ranks.spread(abs, range(3)))
+
+    with pytest.raises(TensorretError, match="cut short"):
+        ranks.lead(persist)
+    assert group.send_object_list.call_count == 2
+    assert (group.destroy_process_group.called, group.group.WORLD.abort.called) == (
+        wire == "cpu",
+        wire == "cuda",
+    )
 
 
 def test_the_command_line_writes_one_output(tmp_path, photos):

@@ -6,9 +6,11 @@ import torch
 from scenes import CPU, assert_same_ranking, frames_at, made_up, mapped, random_bytes
 
 from tensorret.collection import Collection
+from tensorret.core import ranks
 from tensorret.core.errors import TensorretError
 from tensorret.core.features import Segment
 from tensorret.core.stages import Method
+from tensorret.index.duplicates import find_groups
 from tensorret.rerank.diffusion import Diffusion
 from tensorret.rerank.expansion import QueryExpansion
 from tensorret.rerank.graph import Edges
@@ -158,3 +160,19 @@ def test_without_verification_the_error_says_so(last):
     alone = Method("test", {"words": BagOfWords(), "last": last})
     with pytest.raises(TensorretError, match="verification stage"):
         Collection.from_features(alone, "ab", views([0, 600]), device=CPU).search(views([0]), 1)
+
+
+def test_duplicates_need_no_graph():
+    collection = collect(Diffusion())
+    assert find_groups(collection) and "last" not in collection.models
+
+
+def test_other_ranks_get_what_has_been_learned_since_their_last_job(monkeypatch):
+    collection, learned = collect(Diffusion()), []
+    for _ in range(2):
+        with monkeypatch.context() as patch:
+            patch.setattr(ranks, "count", lambda: 2)
+            patch.setattr(ranks, "spread", lambda work, jobs, here: map(work, jobs))  # as another rank would
+            learned += collection.spread(lambda replica, job: set(replica.models), [None])
+        collection.derive()
+    assert learned == [set(), {"words", "verify", "last"}]

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Segment
 from tensorret.core.ragged import Ragged
 from tensorret.store.reader import SegmentReader
@@ -25,6 +26,11 @@ def test_live_images_are_numbered_by_name(reader):
     assert reader.keys.tolist() == [6, 2, 5, 0, 4]
     assert reader.columns.tolist() == [6, 2, 5, 0, 4]
     assert reader.counts("letters").tolist() == [0, 1, 2, 1, 0]
+
+
+def test_a_field_that_is_not_loaded_is_named(reader):
+    with pytest.raises(TensorretError, match=r"'digits'.*`reads`"):
+        reader.read(["letters", "digits"])
 
 
 @pytest.mark.parametrize("ids", [None, [], [2], [1, 3], [3, 2], [4, 1, 2, 1, 0, 3, 2]])

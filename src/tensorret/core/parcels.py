@@ -54,6 +54,11 @@ def map_file(path: Path) -> Tensors:
     return tensors
 
 
+def is_mapped(tensor: Tensor) -> bool:
+    """Whether it came from `map_file`, and so costs nothing to send."""
+    return tensor in _origins
+
+
 def pack(value: object, rank: int) -> list[Tensor]:
     """The uint8 pieces to send to a rank. They may share memory with the value."""
     stream, apart = io.BytesIO(), []
@@ -113,7 +118,7 @@ class _Packer(pickle.Pickler):
             return resolve_device, ("cuda",)
         if not isinstance(value, Tensor):
             return NotImplemented
-        if value in _origins:
+        if is_mapped(value):
             return operator.getitem, _origins[value]
         if value.is_cuda:
             return moved, (value.cpu(), value.device)

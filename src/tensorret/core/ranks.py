@@ -8,11 +8,11 @@ import functools
 import itertools
 import math
 import os
-import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -26,9 +26,10 @@ from tensorret.core.transfers import PIECE_BYTES
 T = TypeVar("T")
 R = TypeVar("R")
 
-PATIENCE = timedelta(hours=24)  # the others wait while rank 0 learns or reports; a dead rank shows at once
+PATIENCE = timedelta(hours=24)  # the others wait while rank 0 learns or reports
 
 _leader: ContextVar[int | None] = ContextVar("leader", default=None)  # the one thread that hands out jobs
+_in_step = True  # false from a turn's first order to its last reply, and for good if that fails
 
 
 def lead(command: Callable[[], object], device: str = "auto") -> None:
@@ -38,22 +39,28 @@ def lead(command: Callable[[], object], device: str = "auto") -> None:
         return
     _share_cores()
     _join(device)
+    parted = False
     try:
         if distributed.get_rank():
             _serve()
-            return
-        token = _leader.set(threading.get_ident())
-        try:
-            command()
-        except Exception:
-            with contextlib.suppress(TensorretError):  # the failure may be that a rank has gone
-                _dismiss()
-            raise
-        finally:
-            _leader.reset(token)
-        _dismiss()
+        else:
+            token = _leader.set(threading.get_ident())
+            try:
+                command()
+            except (Exception, SystemExit):
+                with contextlib.suppress(TensorretError):  # the failure may be that a rank has gone
+                    _dismiss()
+                    parted = True
+                raise
+            finally:
+                _leader.reset(token)
+            _dismiss()
+        parted = True
     finally:
-        distributed.destroy_process_group()
+        if parted or _wire() == "cpu":
+            distributed.destroy_process_group()
+        elif group := distributed.group.WORLD:
+            group.abort()  # NCCL's orderly end would wait for messages that nobody will read
 
 
 def count() -> int:
@@ -83,10 +90,11 @@ def spread(
         helpers = range(1, len(turn))
         # All are packed before any is sent: a rank that has an order must be heard before its next.
         orders = [parcels.pack((work, turn[rank]), rank) for rank in helpers]
-        for rank, order in zip(helpers, orders, strict=True):
-            _send(rank, order, parcels.shared_numbers())
-        own = _attempt(functools.partial(here, turn[0]))
-        replies = [_receive(rank)[0] for rank in helpers]
+        with _turn():
+            for rank, order in zip(helpers, orders, strict=True):
+                _send(rank, order, parcels.shared_numbers())
+            own = _attempt(functools.partial(here, turn[0]))
+            replies = [_receive(rank)[0] for rank in helpers]
         for job, outcome in zip(turn, itertools.chain([own], map(parcels.unpack, replies)), strict=True):
             if isinstance(outcome, UnreachableError):
                 if outcome.args:
@@ -114,8 +122,20 @@ def _obey(order: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _dismiss() -> None:
-    for rank in range(1, distributed.get_world_size()):
-        _send(rank, [])
+    with _turn():
+        for rank in range(1, distributed.get_world_size()):
+            _send(rank, [])
+
+
+@contextlib.contextmanager
+def _turn() -> Iterator[None]:
+    """After a turn that was cut short, a reply could be taken for that of another job."""
+    global _in_step
+    if not _in_step:
+        raise _lost("an earlier exchange was cut short")
+    _in_step = False
+    yield
+    _in_step = True
 
 
 def _attempt(work: Callable[[], R]) -> R | Exception:
@@ -130,10 +150,11 @@ def _attempt(work: Callable[[], R]) -> R | Exception:
 
 
 def _share_cores() -> None:
-    """torchrun leaves each of a machine's ranks one thread, which could not decode fast enough for a card."""
-    if (neighbours := int(os.environ["LOCAL_WORLD_SIZE"])) > 1 and os.environ.get("OMP_NUM_THREADS") == "1":
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        torch.set_num_threads(max(1, cores // neighbours))
+    """By default torchrun gives each rank one thread, which cannot decode fast enough for a card."""
+    with contextlib.suppress(OSError):  # Linux only: the environment that torchrun itself was started with
+        neighbours = int(os.environ["LOCAL_WORLD_SIZE"])
+        if neighbours > 1 and b"OMP_NUM_THREADS=" not in Path(f"/proc/{os.getppid()}/environ").read_bytes():
+            torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // neighbours))
 
 
 def _join(device: str) -> None:
@@ -187,7 +208,11 @@ def _connected() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise TensorretError(
-            f"Lost touch with another rank: {str(error).splitlines()[0]}\n"
-            "Start the job again: index and rerank resume from what was committed."
-        ) from None
+        raise _lost(str(error).splitlines()[0]) from None
+
+
+def _lost(cause: str) -> TensorretError:
+    return TensorretError(
+        f"Lost touch with another rank: {cause}\n"
+        "Start the job again: index and rerank resume from what was committed."
+    )

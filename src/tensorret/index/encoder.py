@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from tensorret.core.features import Features, Tensors
+from tensorret.core.features import Features, Tensors, moved_tensors
 from tensorret.core.parcels import Shared
 from tensorret.core.stages import Retriever
 from tensorret.encoding import with_encoding
@@ -19,7 +19,10 @@ class Encoder:
 
     def use(self, final: Sequence[tuple[Retriever, Tensors]], spent: Iterable[str]) -> None:
         """From now on, encode by these models and leave out these fields."""
-        self._final, self._spent = Shared(final), set(spent)
+        self._final, self._spent = (
+            Shared([(stage, moved_tensors(model, self._device)) for stage, model in final]),
+            set(spent),
+        )
 
     def __call__(self, features: Features) -> Features:
         for retriever, model in self._final.value:

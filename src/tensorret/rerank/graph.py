@@ -86,21 +86,21 @@ class Edges:
         return Ragged.from_counts(rows_of(self.offsets[images], counts), counts)
 
     def inliers(self, edges: Tensor) -> Tensor:
-        return self.graph["inliers"][self._links(edges)[0]]
+        return self.graph["inliers"][self._link_of(edges)[0]]
 
     def transforms(self, edges: Tensor) -> Tensor:
         """[E, 3, 3] from the source's pixels to the target's."""
-        links, backwards = self._links(edges)
+        links, backwards = self._link_of(edges)
         forwards = self.graph["transform"][links]
         return torch.where(backwards[:, None, None], torch.linalg.inv_ex(forwards).inverse, forwards)
 
     def boxes(self, edges: Tensor) -> Tensor:
         """[E, 4] the matched part of the source."""
-        links, backwards = self._links(edges)
+        links, backwards = self._link_of(edges)
         return torch.where(
             backwards[:, None], self.graph["image_region"][links], self.graph["query_region"][links]
         )
 
-    def _links(self, edges: Tensor) -> tuple[Tensor, Tensor]:
+    def _link_of(self, edges: Tensor) -> tuple[Tensor, Tensor]:
         ways, count = self.ways[edges], len(self.graph["inliers"])
         return ways - count * (ways >= count), ways >= count

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tensorret.core.devices import memory_budget
+from tensorret.core.errors import TensorretError
 from tensorret.core.features import Features, Segment, Tensors, moved_tensors
 from tensorret.core.ragged import Ragged, offsets_of
 from tensorret.core.transfers import moved
@@ -52,6 +53,10 @@ class SegmentReader:
     def read(self, fields: Iterable[str], ids: Tensor | None = None) -> Features:
         """Load fields of the given images, or of all, onto the device."""
         fields, ids = list(fields), torch.arange(len(self)) if ids is None else ids
+        if lacking := [field for field in fields if self.segments and field not in self.segments[0].features]:
+            raise TensorretError(
+                f"The field '{lacking[0]}' is not loaded. List it in the `reads` of its stage."
+            )
         resident = [field for field in fields if self._keeps(field, len(ids))]
         features = self._stream([field for field in fields if field not in resident], ids)
         if resident:
