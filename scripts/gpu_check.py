@@ -19,7 +19,7 @@ from typing import TypeVar
 sys.path.insert(0, str(Path(__file__).with_name("benchmarks")))
 
 import torch
-from gpu_checks import agreement, material, two_ranks
+from gpu_checks import agreement, material, pressure, two_ranks
 from gpu_checks.agreement import Check
 from gpu_checks.stages import AllTimings
 from harness import installed
@@ -58,8 +58,14 @@ class Run:
                 for suite in (agreement.stages, agreement.end_to_end):
                     work = partial(suite, method, images, queries, self.device)
                     self.checks += self._gather(f"{name}, {suite.__name__}", work)
-        if not self.quick:
-            self.checks += self._gather("two ranks", partial(two_ranks.compare, self.device))
+        if self.quick:
+            return
+        photos = material.collages(128, 640, 480)
+        self.checks += self._gather("uploads", partial(pressure.uploads, photos, self.device))
+        if self.device.type == "cuda":
+            work = partial(pressure.scarce_memory, photos, self.device)
+            self.checks += self._gather("scarce memory", work)
+        self.checks += self._gather("two ranks", partial(two_ranks.compare, self.device))
 
     def measure(self) -> None:
         timings = AllTimings(self.device, self.quick)

@@ -51,7 +51,7 @@ def operations(photo: Image.Image, device: torch.device, backend: str) -> Iterat
     pixels = load_picture(photo, max_side=max(photo.size), colour=False).pixels
     there, space = both(ScaleSpace.build, pixels, [photo.size])
     blurs = (each.octaves[0][..., : photo.width].flatten() for each in (there, space))
-    yield Check("blur, within 0.001 grey levels", _close(*blurs, 1e-3), 1)
+    yield Check("blur, within 0.001 grey levels", close(*blurs, 1e-3), 1)
     for harris in (True, False):
         found, points = both(keypoints.find_keypoints, space.octaves[0], space.sizes[0], harris, 1.5, 1)
         yield Check(
@@ -64,11 +64,11 @@ def operations(photo: Image.Image, device: torch.device, backend: str) -> Iterat
     )
     (found, flags), (shapes, converged) = both(patches.adapt_shapes, space.data, planes, frames)
     kept = found * flags[:, None, None], shapes * converged[:, None, None]
-    yield Check("affine shapes, within 0.01", _close(*kept, 0.01))
+    yield Check("affine shapes, within 0.01", close(*kept, 0.01))
     found, angles = both(patches.orientations, space.data, planes, frames)
     apart = (found.cpu() - angles + math.pi) % math.tau
-    yield Check("orientations, within 0.01", _close(apart, torch.full_like(apart, math.pi), 0.01))
-    yield Check("SIFT, within 1", _close(*both(patches.describe, space.data, planes, frames), 1), 1)
+    yield Check("orientations, within 0.01", close(apart, torch.full_like(apart, math.pi), 0.01))
+    yield Check("SIFT, within 1", close(*both(patches.describe, space.data, planes, frames), 1), 1)
 
     generator = torch.Generator().manual_seed(0)
     spans = torch.tensor(
@@ -78,7 +78,7 @@ def operations(photo: Image.Image, device: torch.device, backend: str) -> Iterat
         rows = torch.randint(256, (17_000, width), dtype=torch.uint8, generator=generator)
         rows[-300:] = rows[:300]  # ties
         found, expected = (torch.cat(list(each), dim=1) for each in both(search, rows[:300], rows, spans))
-        yield Check(f"{name} top-2, exactly", _close(found, expected, 0), 1)
+        yield Check(f"{name} top-2, exactly", close(found, expected, 0), 1)
 
 
 def stages(method: Method, images: Photos, queries: Photos, device: torch.device) -> Iterator[Check]:
@@ -97,11 +97,11 @@ def stages(method: Method, images: Photos, queries: Photos, device: torch.device
     here, there = (Collection.from_features(method, list(images), features, device=d) for d in (CPU, device))
     if method.retrievers:
         found_scores, scores = there.first_scores(asked).flatten(), here.first_scores(asked).flatten()
-        yield Check(f"{method.name}: first stage", _close(found_scores, scores, 1e-3 * float(scores.max())))
+        yield Check(f"{method.name}: first stage", close(found_scores, scores, 1e-3 * float(scores.max())))
     if method.rerankers:
         scores, found_scores = (_by_image(collection.search(asked, None)) for collection in (here, there))
         yield Check(
-            f"{method.name}: re-ranking", _close(found_scores, scores, 0.02 * scores.abs() + 1e-3), 0.9
+            f"{method.name}: re-ranking", close(found_scores, scores, 0.02 * scores.abs() + 1e-3), 0.9
         )
 
 
@@ -114,7 +114,7 @@ def end_to_end(method: Method, images: Photos, queries: Photos, device: torch.de
             for searched in dict.fromkeys((CPU, device)):
                 best[built, searched] = Index(folder, method, device=searched).search(queries, 1).ranking.ids
     least = 0.75 if "neti" in method.stages else 1  # its order of patches turns on near ties
-    share = min(_close(ids, best[CPU, CPU], 0) for ids in best.values())
+    share = min(close(ids, best[CPU, CPU], 0) for ids in best.values())
     yield Check(f"{method.name}: index and search, both ways", share, least)
 
 
@@ -127,7 +127,7 @@ def _by_image(ranking: Ranking) -> Tensor:
     return ranking.scores[(ranking.lists.owners() << 32 | ranking.ids).argsort()]
 
 
-def _close(found: Tensor, expected: Tensor, tolerance: float | Tensor) -> float:
+def close(found: Tensor, expected: Tensor, tolerance: float | Tensor) -> float:
     """The share of rows that are within the tolerance in every value."""
     near = (found.cpu().double() - expected.double()).abs() <= tolerance
     return float(near.reshape(len(near), -1).all(1).double().mean())

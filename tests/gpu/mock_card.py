@@ -76,6 +76,7 @@ class Card(TorchFunctionMode):
     traffic: Bytes that went `up`, `up beside` the computing stream, and `down`.
     operations: The name and first type of each operation that ran on the card.
     largest: Bytes. A larger result runs out of memory, and is counted in `refusals`.
+    peak: Bytes of the largest result so far.
     tf32: Round the factors of float32 products as tensor cores do.
     """
 
@@ -83,7 +84,7 @@ class Card(TorchFunctionMode):
         super().__init__()
         self.waits, self.operations, self.refusals = Counter(), set(), 0
         self.launches, self.traffic = Counter(), Counter()
-        self.largest, self.tf32 = largest, tf32
+        self.largest, self.tf32, self.peak = largest, tf32, 0
         self._computing, self._thread = Stream(), threading.local()
 
     def current_stream(self, device=None):
@@ -187,7 +188,7 @@ class Card(TorchFunctionMode):
             raise torch.OutOfMemoryError(f"Tried to allocate {tensor.nbytes} bytes.")
         tensor.on_card = inside
         if inside and "stream" not in (memory := memory_of(tensor)):
-            stream = self.current_stream()
+            stream, self.peak = self.current_stream(), max(self.peak, tensor.nbytes)
             memory.update({"stream": stream, "busy until": stream.clock, "users": set()})
         return tensor
 
@@ -250,6 +251,13 @@ def mock_card(memory=8 << 30, **options):
     replies = {name: lambda *_, answer=answer, **__: answer for name, answer in answers.items()}
     card = Card(**options)
     replies |= {"device": card.device, "synchronize": lambda device=None: None}
+    replies |= {
+        "reset_peak_memory_stats": lambda device: setattr(card, "peak", 0),
+        "max_memory_allocated": lambda device: card.peak,
+        "empty_cache": lambda: None,
+        "memory_stats": lambda device: {"num_ooms": card.refusals},
+        "set_per_process_memory_fraction": lambda share, device: setattr(card, "largest", share * memory),
+    }
     replies |= {"Stream": Stream, "stream": card.stream, "current_stream": card.current_stream}
 
     class Decoders(ThreadPoolExecutor):

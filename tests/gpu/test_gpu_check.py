@@ -3,8 +3,8 @@
 import gpu_check
 import pytest
 import torch
-from gpu_checks import two_ranks
-from mock_card import mock_card
+from gpu_checks import material, pressure, two_ranks
+from mock_card import CUDA, mock_card
 
 from tensorret.ops import top2
 
@@ -27,6 +27,14 @@ def test_fails_on_a_card_that_computes_wrongly(tmp_path, monkeypatch):
     with mock_card():
         assert gpu_check.main(["--quick", "--only", "check", "--output", str(tmp_path / "table.md")]) == 1
     assert "FAILED: backend=auto: Hamming top-2" in (tmp_path / "table.md").read_text(encoding="utf-8")
+
+
+def test_uploads_and_scarce_memory():
+    photos = material.collages(6, 160, 120)
+    with mock_card() as card:
+        checks = [*pressure.uploads(photos, CUDA), *pressure.scarce_memory(photos, CUDA)]
+    assert [check.passed for check in checks] == [True, True]
+    assert card.refusals and f"memory {card.refusals} times" in checks[1].what
 
 
 def test_two_ranks_agree_with_one_process(device):
