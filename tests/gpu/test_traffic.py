@@ -81,6 +81,14 @@ def test_a_first_query_uploads_its_candidates_and_not_their_fields(method, image
         assert card.traffic["up beside"] < features["sift"].values.nbytes / 2
 
 
+@methods("sift")
+def test_a_field_that_turns_out_not_to_fit_streams(method, images):
+    features, ids = extract(method, images), torch.tensor([3, 0])
+    with mock_card(largest=features["sift"].values.nbytes - 1) as card:
+        found = collect(method, sorted(images), features, CUDA).read(["sift"], ids)["sift"].values.cpu()
+    assert card.refusals == 1 and torch.equal(found, features.take(ids)["sift"].values)
+
+
 @methods("copy", "gist_aligned")
 def test_pixels_go_up_and_only_rankings_come_down(method, images, queries, monkeypatch):
     monkeypatch.setattr("tensorret.index.queries.KEPT_QUERIES", 0)

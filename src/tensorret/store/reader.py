@@ -1,5 +1,6 @@
 """Reading images by id from many segments, onto a device."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -98,14 +99,20 @@ class SegmentReader:
         """Whether a field is on the card. It moves there once half its size has been streamed."""
         if self.device.type == "cuda" and field not in self._resident:
             self._streamed[field] += images
-            parts = [segment.features[field].values for segment in self.segments]
-            if 2 * self._streamed[field] >= len(self) and self._has_room(sum(part.nbytes for part in parts)):
-                lengths = [len(part) for part in parts]
-                values = parts[0].new_empty(sum(lengths), *parts[0].shape[1:], device=self.device)
-                for slot, part in zip(values.split(lengths), parts, strict=True):
-                    slot.copy_(moved(part, self.device))
-                self._resident[field] = Ragged.from_counts(values, moved(self._counts(field), self.device))
+            if 2 * self._streamed[field] >= len(self):
+                self._streamed[field] = 0  # if it does not fit, it streams as much again before the next try
+                with contextlib.suppress(torch.OutOfMemoryError):
+                    self._move_in(field)
         return field in self._resident
+
+    def _move_in(self, field: str) -> None:
+        parts = [segment.features[field].values for segment in self.segments]
+        if self._has_room(sum(part.nbytes for part in parts)):
+            lengths = [len(part) for part in parts]
+            values = parts[0].new_empty(sum(lengths), *parts[0].shape[1:], device=self.device)
+            for slot, part in zip(values.split(lengths), parts, strict=True):
+                slot.copy_(moved(part, self.device))
+            self._resident[field] = Ragged.from_counts(values, moved(self._counts(field), self.device))
 
     def _has_room(self, size: int) -> bool:
         """Whether a GPU can keep this much more, and still leave half of itself for batches."""
