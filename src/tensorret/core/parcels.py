@@ -10,15 +10,14 @@ import io
 import itertools
 import operator
 import pickle
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
-from weakref import WeakValueDictionary
 
 import safetensors.torch
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from tensorret.core.devices import resolve_device
 from tensorret.core.features import Tensors
@@ -28,9 +27,9 @@ T = TypeVar("T")
 
 APART_BYTES = 1 << 16  # a smaller array is not worth a message of its own
 
-_origins = WeakIdKeyDictionary()  # of mapped tensors: their file, and their name in it
 _numbers = itertools.count()
-_made: WeakValueDictionary[int, Shared[Any]] = WeakValueDictionary()
+# No weak dictionaries here: a Ctrl-C that lands in one of their callbacks is lost.
+_sent: dict[int, weakref.ref[Shared[Any]]] = {}
 _received: dict[int, Shared[Any]] = {}
 
 
@@ -43,20 +42,19 @@ class Shared(Generic[T]):
 
     def __init__(self, value: T) -> None:
         self.value, self.number, self.holders = value, next(_numbers), set[int]()
-        _made[self.number] = self
 
 
 def map_file(path: Path) -> Tensors:
     """Map a safetensors file that will never change."""
-    tensors, file = safetensors.torch.load_file(path), _File(path)
+    tensors = safetensors.torch.load_file(path)
     for name, tensor in tensors.items():
-        _origins[tensor] = (file, name)
+        vars(tensor)["mapped_from"] = (path, name)
     return tensors
 
 
 def is_mapped(tensor: Tensor) -> bool:
     """Whether it came from `map_file`, and so costs nothing to send."""
-    return tensor in _origins
+    return "mapped_from" in vars(tensor)
 
 
 def pack(value: object, rank: int) -> list[Tensor]:
@@ -70,10 +68,11 @@ def pack(value: object, rank: int) -> list[Tensor]:
         return False
 
     packer = _Packer(stream, 5, buffer_callback=in_stream)
-    packer.rank, packer.shared = rank, []
+    packer.rank, packer.shared, packer.files = rank, [], {}
     packer.dump(value)
     for shared in packer.shared:
         shared.holders.add(rank)
+        _sent[shared.number] = weakref.ref(shared)
     return [torch.frombuffer(data, dtype=torch.uint8) for data in (stream.getbuffer(), *apart)]
 
 
@@ -84,8 +83,10 @@ def unpack(pieces: Sequence[Tensor]) -> Any:
 
 
 def shared_numbers() -> list[int]:
-    """Of the `Shared` values that are alive on this rank."""
-    return list(_made)
+    """Of the `Shared` values that this rank has sent and still has."""
+    for number in [number for number, shared in _sent.items() if shared() is None]:
+        del _sent[number]
+    return list(_sent)
 
 
 def keep_shared(numbers: Sequence[int]) -> None:
@@ -105,6 +106,7 @@ class _File:
 class _Packer(pickle.Pickler):
     rank: int
     shared: list[Shared[Any]]
+    files: dict[Path, _File]  # so that the receiver opens each once
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Shared):
@@ -119,7 +121,8 @@ class _Packer(pickle.Pickler):
         if not isinstance(value, Tensor):
             return NotImplemented
         if is_mapped(value):
-            return operator.getitem, _origins[value]
+            path, name = vars(value)["mapped_from"]
+            return operator.getitem, (self.files.setdefault(path, _File(path)), name)
         if value.is_cuda:
             return moved, (value.cpu(), value.device)
         # torch would pickle all the storage behind a view. NumPy has no bfloat16.
