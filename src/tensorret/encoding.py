@@ -20,11 +20,8 @@ def with_encoding(features: Features, retriever: Retriever, model: Tensors, devi
     """Add a retriever's encoded fields, on the CPU, unless they are there."""
     if all(field in features for field in retriever.writes):
         return features
-    model, raw, ids = (
-        moved_tensors(model, device),
-        features.only(retriever.reads),
-        torch.arange(len(features)),
-    )
+    model = moved_tensors(model, device)
+    raw, ids = features.only(retriever.reads), torch.arange(len(features))
 
     def encode(part: slice) -> Features:
         encoded = retriever.encode(model, raw.take(ids[part]).to(device), query=False)

@@ -33,5 +33,14 @@ def test_each_picture_is_resized_as_by_pillow(device, dtype, cubic, seed):
             ):  # bytes are rounded after each pass, so fix their order
                 plane = plane.resize(size, Image.Resampling.BICUBIC if cubic else Image.Resampling.BILINEAR)
             expected[i, channel, : target[1], : target[0]] = torch.from_numpy(np.array(plane))
-    torch.testing.assert_close(found, expected, atol=0.005 if dtype.is_floating_point else 1 + cubic, rtol=0)
-    assert (found.float() - expected).abs().mean() < 0.05
+    singly = torch.zeros_like(expected)
+    for i, (width, height) in enumerate(targets):
+        one = slice(i, i + 1)
+        singly[one, :, :height, :width] = resize(
+            pixels[one].to(device), sizes[one], targets[one], cubic
+        ).cpu()
+    for result in (found, singly):
+        torch.testing.assert_close(
+            result, expected, atol=0.005 if dtype.is_floating_point else 1 + cubic, rtol=0
+        )
+        assert (result.float() - expected).abs().mean() < 0.05

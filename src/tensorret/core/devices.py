@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 
 from tensorret.core.errors import TensorretError
-from tensorret.core.threads import parallel_map, width
+from tensorret.core.threads import even_slices, parallel_map, width
 
 T = TypeVar("T")
 
@@ -60,4 +60,4 @@ def map_batches(work: Callable[[slice], T], count: int, size: int, device: torch
     if device.type != "cpu" or width() == 1:
         return list(in_batches(work, count, size))
     pieces = min(count, -(-count // (max(size, 1) * width())) * width())
-    return parallel_map(work, [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)])
+    return parallel_map(work, even_slices(count, pieces))

@@ -21,6 +21,7 @@ from torch import Tensor, distributed
 from tensorret.core import parcels, progress
 from tensorret.core.errors import TensorretError
 from tensorret.core.parcels import UnreachableError
+from tensorret.core.threads import even_slices
 from tensorret.core.transfers import PIECE_BYTES
 
 T = TypeVar("T")
@@ -70,8 +71,7 @@ def count() -> int:
 
 def shares(total: int, most: int) -> list[slice]:
     """Cut `range(total)` into equal jobs of at most `most`, so that every rank gets as many."""
-    jobs = min(total, math.ceil(total / (most * count())) * count())
-    return [slice(total * i // jobs, total * (i + 1) // jobs) for i in range(jobs)]
+    return even_slices(total, min(total, math.ceil(total / (most * count())) * count()))
 
 
 def spread(

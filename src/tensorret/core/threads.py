@@ -28,7 +28,12 @@ def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 def parallel_ranges(work: Callable[[int, int], object], count: int, grain: int = 1) -> None:
     """Call `work(start, end)` over `range(count)`, in pieces of at least `grain`."""
     pieces = max(1, min(count // grain, 4 * width())) if width() > 1 else 1
-    parallel_map(lambda i: work(count * i // pieces, count * (i + 1) // pieces), range(pieces))
+    parallel_map(lambda part: work(part.start, part.stop), even_slices(count, pieces))
+
+
+def even_slices(count: int, pieces: int) -> list[slice]:
+    """Cut `range(count)` into pieces whose lengths differ by at most one."""
+    return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
 
 
 def alone(work: Callable[[], R]) -> R:

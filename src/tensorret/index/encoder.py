@@ -19,10 +19,8 @@ class Encoder:
 
     def use(self, final: Sequence[tuple[Retriever, Tensors]], spent: Iterable[str]) -> None:
         """From now on, encode by these models and leave out these fields."""
-        self._final, self._spent = (
-            Shared([(stage, moved_tensors(model, self._device)) for stage, model in final]),
-            set(spent),
-        )
+        self._final = Shared([(stage, moved_tensors(model, self._device)) for stage, model in final])
+        self._spent = set(spent)
 
     def __call__(self, features: Features) -> Features:
         for retriever, model in self._final.value:

@@ -135,9 +135,8 @@ def _overlap(transforms: Tensor, regions: tuple[Tensor, Tensor]) -> tuple[Tensor
     square = torch.cartesian_prod(steps, steps).T
     halves = [half_sides(region)[:, :, None] for region in regions]
     first, second = square * halves[0], square * halves[1]
-    backwards = torch.linalg.inv_ex(
-        transforms.nan_to_num(0)
-    ).inverse  # CUDA's solvers promise nothing for NaN
+    # CUDA's solvers promise nothing for NaN.
+    backwards = torch.linalg.inv_ex(transforms.nan_to_num(0)).inverse
     first = torch.cat([first, project(backwards, second)[0]], dim=2)
     second, scale = project(transforms, first)
     shared = (first.abs() <= 1.001 * halves[0]) & (second.abs() <= 1.001 * halves[1]) & (scale > 0)

@@ -1,4 +1,4 @@
-"""On a CPU a call costs little, so torch's own vectorised resize takes each picture in turn."""
+"""On a CPU each thread has one picture, which torch's own vectorised resize can take."""
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -8,19 +8,8 @@ from tensorret.ops.resize import Sizes
 
 
 def resize(pixels: Tensor, sizes: Sizes, targets: Sizes, cubic: bool) -> Tensor:
-    if any(
-        width == 1 for width, _ in targets
-    ):  # `interpolate` repeats the first row of a single float column
+    # `interpolate` takes one size a call, and repeats the first row of a single float column.
+    if len(pixels) > 1 or targets[0][0] == 1:
         return torch_form.resize.__wrapped__(pixels, sizes, targets, cubic)  # type: ignore[attr-defined]
-    mode = "bicubic" if cubic else "bilinear"
-    parts = [
-        F.interpolate(picture[None, :, :height, :width], target[::-1], mode=mode, antialias=True)
-        for picture, (width, height), target in zip(pixels, sizes, targets, strict=True)
-    ]
-    if len(parts) == 1:
-        return parts[0]
-    width, height = map(max, zip(*targets, strict=True))
-    out = pixels.new_zeros(*pixels.shape[:2], height, width)
-    for slot, part in zip(out, parts, strict=True):
-        slot[:, : part.shape[2], : part.shape[3]] = part[0]
-    return out
+    (width, height), mode = sizes[0], "bicubic" if cubic else "bilinear"
+    return F.interpolate(pixels[:, :, :height, :width], targets[0][::-1], mode=mode, antialias=True)
